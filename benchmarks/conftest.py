@@ -38,8 +38,9 @@ def pytest_benchmark_group_stats() -> list:
     return []
 
 
-@pytest.hookimpl(trylast=True)
-def pytest_terminal_summary(terminalreporter: Any) -> None:
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_terminal_summary(terminalreporter: Any) -> Generator[None, Any, None]:
+    yield  # the list of skips goes first
     if not ROWS:
         return
     description = machine.describe()

@@ -20,6 +20,7 @@ class Peer(NamedTuple):
     name: str
     package: str
     fit: Callable[[Any, Any, Spec, float], Any]
+    warm_up_tol: float = 0.1  # tight enough to run any code that compiles on first use
 
 
 def fit_in_parallel(model: Any, X: Any, y: Any) -> Any:
@@ -114,6 +115,8 @@ def torch_lbfgs(X: Any, y: Any, spec: Spec, tol: float) -> Any:
 def dask_ml(X: Any, y: Any, spec: Spec, tol: float, solver: str) -> Any:
     from dask_ml.linear_model import LogisticRegression
 
+    if solver == "lbfgs":
+        tol *= len(y)  # its tolerance bounds the gradient of the summed loss
     more = {"abstol": tol / 100, "reltol": tol} if solver == "admm" else None
     options = {"solver": solver, "solver_kwargs": more, "max_iter": MAX_ITER}
     return LogisticRegression(C=spec.C, tol=tol, **options).fit(X, y)
@@ -151,7 +154,7 @@ def candidates(name: str) -> list[Peer]:
                 options = {"dual": form == "dual", "n_jobs": n_jobs}
                 found.append(peer(f"Snap ML {form}, n_jobs={n_jobs}", "snapml", snap_ml, **options))
         if spec.l1_ratio:
-            found.append(Peer("skglm", "skglm", skglm))
+            found.append(Peer("skglm", "skglm", skglm, warm_up_tol=1e-6))
         elif narrow:
             found += [peer(f"glum {s}", "glum", glum, solver=s) for s in ("irls-ls", "lbfgs")]
     if spec.task != "ovr":
@@ -160,6 +163,8 @@ def candidates(name: str) -> list[Peer]:
             found.append(peer(f"intelex {solver}", "scikit-learn-intelex", intelex, solver=solver))
     if spec.task == "multinomial" and not sparse.issparse(X):
         found.append(Peer("PyTorch L-BFGS", "torch", torch_lbfgs))
+    if spec.l1_ratio:
+        found.sort(key=lambda p: p.name != "liblinear, bias 10")
     if name == "classes1000":
         found = [p for p in found if p.name in ("newton-cg", "lbfgs", "PyTorch L-BFGS")]
     if name == "cluster":

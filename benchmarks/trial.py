@@ -30,7 +30,7 @@ def serve(name: str, peer: Peer, pipe: Connection) -> None:
     try:
         with scattered(X, y) if name == "cluster" else nullcontext((X, y)) as (X, y):
             step = max(len(y) // 300, 1)
-            peer.fit(X[::step], y[::step], SPECS[name]._replace(C=1e-3), 0.1)
+            peer.fit(X[::step], y[::step], SPECS[name], peer.warm_up_tol)
             pipe.send("ready")
             while True:
                 tol = pipe.recv()

@@ -117,7 +117,7 @@ def correlated(n_rows: int, n_columns: int, spread: float, n_classes: int = 2) -
 
 
 def clicks(n_rows: int = 10**6, n_columns: int = 2**20, n_fields: int = 30) -> Data:
-    """Hashed one-hot fields with Zipf-distributed values; about 21% of rows are positive."""
+    """Hashed one-hot fields with Zipf-distributed values; 23% of rows are positive."""
     rng = np.random.default_rng(0)
     indices = np.empty((n_rows, n_fields), np.int32)
     for j in range(n_fields):
