@@ -1,0 +1,1 @@
+"""The public kernels: argument checks, and nothing else."""

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from fastlogit.functions._checks import check_weights
+from fastlogit.rows.inputs import check_weights
 
 
 def best_threshold(

@@ -1,0 +1,180 @@
+/* The interface of the vector core: arithmetic on one chunk, with no threads and no allocation.
+ *
+ * Each kernel is written once and compiled by the files in levels/. Callers reach it through
+ * the tables at the end of this file. All data is aligned to its type and in native byte order.
+ */
+#ifndef FASTLOGIT_H
+#define FASTLOGIT_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+typedef ptrdiff_t fl_int;
+
+/* Buffers that kernels write whole vectors to hold a multiple of this many values. */
+enum { FL_PAD = 16 };
+static inline fl_int fl_padded(fl_int n) { return (n + FL_PAD - 1) / FL_PAD * FL_PAD; }
+
+typedef enum {
+    FL_F32, FL_F64, FL_F16, FL_BOOL, FL_I8, FL_U8, FL_I16, FL_U16, FL_I32, FL_U32, FL_I64, FL_U64
+} fl_dtype;
+
+/* A vector of any real type, read as its values times `scale`. With no data, every value is 1. */
+typedef struct {
+    const char *data;
+    fl_dtype dtype;
+    fl_int stride; /* in bytes */
+    double scale;
+} fl_column;
+
+/* Some rows of a matrix. It is CSR, of float32 or float64, if `indptr` is set. */
+typedef struct {
+    const char *data;
+    fl_dtype dtype;
+    fl_int n_rows, n_cols;
+    fl_int row_stride, col_stride; /* in bytes */
+    const void *indptr, *indices;
+    int wide_indices; /* 64 bits rather than 32 */
+    fl_int n_stored;
+    const int64_t *index; /* the n_rows rows to visit; NULL for the first n_rows, in order */
+} fl_matrix;
+
+typedef enum { FL_LOG_LOSS, FL_ABSOLUTE_ERROR } fl_loss;
+
+/* One classification problem: binary with one score a row, softmax with more.
+ * Labels and weights are indexed like the matrix, and `curvature` by order of visit. */
+typedef struct {
+    fl_loss loss;
+    fl_int n_scores;
+    fl_column labels, weights;
+    fl_int positive;  /* the label that counts as 1; -1 takes labels as they are */
+    float *curvature; /* if set, receives the weighted second derivatives of the log loss */
+    int pooled;       /* `curvature` has one line, summed over the scores, not one line a score */
+} fl_problem;
+
+/* What a chunk adds up for each score. A problem's loss goes to its first score, and is NaN
+ * if a label is out of range. */
+typedef struct {
+    double loss, residual, curvature;
+} fl_sums;
+
+/* Linear scores of some rows. Dense X: coef is (n_scores, fl_padded(n_cols)), zero in the
+ * padding, in the table's type. CSR X, float64 table only: coef is (n_cols, n_scores).
+ * Gradients are float64 and laid out like coef. */
+typedef struct {
+    fl_matrix X;
+    fl_int n_scores;
+    const void *coef;
+    const double *intercept;
+    const fl_problem *problems; /* their scores, in order, make up the n_scores */
+    fl_int n_problems;
+    const int64_t *label_index; /* if set, labels and weights follow it rather than X.index */
+    double *residuals; /* CSR: if set, (n_rows, n_scores) are stored and `scatter` is left to do */
+} fl_pass;
+
+/* How scores become predictions. FL_BINARY gives two values a row and FL_ARGMAX one. */
+typedef enum { FL_SCORES, FL_BINARY, FL_EACH, FL_SOFTMAX, FL_NORMALISED, FL_ARGMAX } fl_link;
+
+/* Weighted moments of the columns about `centre`. For CSR, of the stored entries alone. */
+typedef struct {
+    fl_matrix X;
+    fl_column weights;    /* by order of visit */
+    const double *centre; /* padded */
+    /* If `norms` is set, it receives sum_j min(precision_j (x_j - centre_j)^2, cap) of each row. */
+    const double *precision;
+    double cap;
+    float *norms;
+} fl_survey;
+
+/* Dense moments are two padded lines, first and second. CSR moments are one of these a column. */
+typedef struct {
+    double weight, first, second, last_row;
+} fl_moments;
+
+/* sum_i weight_i u_i u_i', where u_i is (x_i - centre) * scale followed by a 1. */
+typedef struct {
+    fl_matrix X;
+    const double *weights; /* by order of visit */
+    fl_int n_kept;
+    const int32_t *position; /* CSR: each column's place among the kept ones, or -1 */
+    const double *centre, *scale; /* of the kept columns. CSR centres stored entries alone */
+} fl_gram;
+
+/* The state of SGD for a run of coefficients, each array padded. update.h has the rules. */
+typedef struct {
+    double *dual, *root, *average, *coef, *gradient;
+    const double *scale, *last;
+} fl_coordinates;
+
+/* Faults are combined with |. */
+enum { FL_BROKEN_CSR = 1, FL_NOT_FINITE = 2, FL_DUPLICATES = 4 };
+
+typedef struct {
+    void (*sigmoid)(const void *x, void *out, fl_int n, int logarithm);
+    void (*softmax)(const void *z, void *out, fl_int n_rows, fl_int n_cols, void *scratch);
+    void (*softmax_down)(const void *z, void *out, fl_int n_lines, fl_int stride, fl_int n,
+                         void *scratch);
+    /* Adds the loss of rows [first, last) of given logits, and stores gain * its gradient. */
+    void (*logit_loss)(const fl_matrix *logits, const fl_problem *problem, fl_int first,
+                       fl_int last, double gain, void *gradient, void *scratch, double *loss);
+    double (*absolute_error)(const fl_column *y, const fl_column *proba, const fl_column *weights,
+                             fl_int first, fl_int last);
+    fl_int (*pass_scratch)(const fl_pass *pass);
+    int (*accumulate)(const fl_pass *pass, fl_int first, fl_int last, void *scratch,
+                      fl_sums *sums, double *gradient);
+    /* Copies rows, dense or CSR, to lines `stride` apart. */
+    int (*copy_rows)(const fl_matrix *X, fl_int first, fl_int last, void *out, fl_int stride);
+    fl_int (*gram_scratch)(const fl_gram *gram);
+    /* Adds to the lower triangle of `out`, whose lines are fl_padded(n_kept + 1) apart. */
+    int (*gram)(const fl_gram *gram, fl_int first, fl_int last, void *scratch, double *out);
+
+    /* The rest is in the float64 table only. */
+    void (*scatter)(const fl_pass *pass, fl_int first, fl_int last, fl_int first_col,
+                    fl_int last_col, double *gradient);
+    int (*predict)(const fl_pass *pass, fl_link link, int logarithm, fl_int first, fl_int last,
+                   void *scratch, double *out);
+    /* Copies CSR rows with their columns renumbered in order of appearance, lists those columns
+     * and returns their number, or -1 if X is broken. `slots` is zero before and after, and
+     * indptr[0] says where in `indices` and `values` to begin. */
+    fl_int (*compact)(const fl_matrix *X, fl_int first, fl_int last, int32_t *slots,
+                      int32_t *indptr, int32_t *indices, double *values, int32_t *columns);
+    fl_int (*survey_scratch)(const fl_survey *survey);
+    int (*survey)(const fl_survey *survey, fl_int first, fl_int last, void *scratch, void *out);
+    /* Stores the sum, the least and the greatest; the sum is NaN if any value is. */
+    void (*summarise)(const fl_column *values, fl_int first, fl_int last, double out[3]);
+    double (*add_and_dot)(double *y, double a, const double *x, const double *z, fl_int n);
+    void (*adaptive_coef)(const fl_coordinates *state, fl_int n, double l1, double l2);
+    void (*adaptive_step)(const fl_coordinates *state, fl_int n, double gain, double before,
+                          double now);
+    void (*constant_coef)(const fl_coordinates *state, fl_int n, double l1, double l2, double now);
+    void (*constant_step)(const fl_coordinates *state, fl_int n, double gain, double l1, double l2);
+} fl_real_kernels;
+
+/* What counts as one position. FL_WHOLE* are floats that must be whole numbers. */
+typedef enum {
+    FL_BITS1, FL_TRUTHS, FL_BYTES1, FL_BYTES2, FL_BYTES4, FL_BYTES8,
+    FL_FLOATS4, FL_FLOATS8, FL_WHOLE4, FL_WHOLE8
+} fl_symbol;
+
+enum { FL_PAIR_TILE = 256 }; /* rows of B that count_pairs takes at once */
+
+typedef struct {
+    /* Returns -1 if a number that must be whole is not. */
+    int64_t (*count)(fl_symbol symbol, const char *a, const char *b, fl_int n_bytes);
+    /* `scratch` holds FL_PAIR_TILE + 1 rows, each rounded up to 8 bytes. */
+    void (*count_pairs)(fl_symbol symbol, const char *A, fl_int n_a, const char *B, fl_int n_b,
+                        fl_int row_bytes, void *scratch, int32_t *out, fl_int out_stride);
+} fl_count_kernels;
+
+typedef enum { FL_BASELINE, FL_AVX2, FL_AVX512 } fl_level;
+
+typedef struct {
+    fl_level level;
+    const fl_real_kernels *f32, *f64;
+    const fl_count_kernels *counts;
+} fl_kernels;
+
+/* The tables of the best level, up to `cap`, that this CPU and its operating system support. */
+fl_kernels fl_choose_kernels(fl_level cap);
+
+#endif

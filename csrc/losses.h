@@ -1,0 +1,179 @@
+/* Losses and their derivatives on a tile of logits, which has one line for each score. */
+
+typedef struct {
+    const real *logits, *labels, *weights; /* no weights: all 1 */
+    fl_int n, stride;                      /* rows; the distance between lines */
+    real *residuals; /* if set, gain * weight * d loss / d logit; may be `logits` */
+    real gain;
+    real negligible; /* smaller residuals become 0, which keeps subnormals out of later products */
+    float *curvature;
+    fl_int curvature_stride;
+} loss_tile;
+
+typedef struct {
+    vec loss, residual, curvature;
+} loss_terms;
+
+/* With e = exp(-|z|), the less likely class has probability e / (1 + e). Working from that side
+ * avoids every cancellation, and makes the terms for (z, y) and (-z, 1 - y) mirror images. */
+INLINE loss_terms log_loss(vec z, vec y) {
+    vec e = exp_minus_magnitude(z), likely = 1 / (e + 1), unlikely = e * likely;
+    mask negative = (mask)((mask)z < 0);
+    vec against = choose(negative, y, 1 - y); /* the label's share in the less likely class */
+    vec linear = keep((mask)(against != 0), against * magnitude(z));
+    return (loss_terms){log1p_unit(e) + linear, flip_sign(against - unlikely, z), unlikely * likely};
+}
+
+/* |sigmoid(z) - y| is the size of the log loss's residual. */
+INLINE loss_terms absolute_error(vec z, vec y) {
+    loss_terms of_log = log_loss(z, y);
+    return (loss_terms){magnitude(of_log.residual), flip_sign(of_log.curvature, of_log.residual),
+                        of_log.curvature};
+}
+
+INLINE vec weights_at(const loss_tile *tile, fl_int i, fl_int n) {
+    return tile->weights ? load_first(tile->weights + i, n) : keep(first_lanes(n), splat(1));
+}
+
+/* A weight of 0 drops its row, even if the row's value is infinite. */
+INLINE vec weighted(vec weight, vec value) { return keep((mask)(weight != 0), weight * value); }
+
+INLINE vec final_residual(const loss_tile *tile, vec weight, vec residual) {
+    residual = weighted(weight * tile->gain, residual);
+    return keep(~(mask)(magnitude(residual) < tile->negligible), residual);
+}
+
+typedef struct {
+    doubles loss;
+    vec residual, curvature;
+    mask valid;
+} loss_totals;
+
+INLINE void binary_rows(fl_loss kind, const loss_tile *tile, fl_int i, fl_int n, loss_totals *sum) {
+    vec z = load_first(tile->logits + i, n), y = load_first(tile->labels + i, n);
+    vec weight = weights_at(tile, i, n);
+    loss_terms terms = kind == FL_LOG_LOSS ? log_loss(z, y) : absolute_error(z, y);
+    sum->valid &= (mask)(y >= 0) & (mask)(y <= 1);
+    sum->loss = add_widened(sum->loss, weighted(weight, terms.loss));
+    if (tile->residuals) {
+        vec residual = final_residual(tile, weight, terms.residual);
+        sum->residual += residual;
+        store_first(tile->residuals + i, residual, n);
+    }
+    if (tile->curvature) {
+        sum->curvature += weight * terms.curvature;
+        store_floats(tile->curvature + i, weight * terms.curvature, n);
+    }
+}
+
+INLINE void binary_loss(fl_loss kind, loss_tile tile, fl_sums *sums) {
+    loss_totals sum = {.valid = ~(mask){0}};
+    fl_int i = 0;
+    for (; i + LANES <= tile.n; i += LANES) binary_rows(kind, &tile, i, LANES, &sum);
+    if (i < tile.n) binary_rows(kind, &tile, i, tile.n - i, &sum);
+    sums->loss += any_lane(~sum.valid) ? NAN : sum_doubles(sum.loss);
+    sums->residual += sum_lanes(sum.residual);
+    sums->curvature += sum_lanes(sum.curvature);
+}
+
+/* The largest of n_lines vectors. It is never -inf, so that z - top is defined. */
+INLINE vec top_score(const real *z, fl_int stride, fl_int n_lines, fl_int n) {
+    vec top[2] = {splat(BY_TYPE(-FLT_MAX, -DBL_MAX)), splat(BY_TYPE(-FLT_MAX, -DBL_MAX))};
+    for (fl_int c = 0; c < n_lines; c += 2) {
+        top[0] = larger(load_first(z + c * stride, n), top[0]);
+        top[1] = larger(load_first(z + least(c + 1, n_lines - 1) * stride, n), top[1]);
+    }
+    return larger(top[0], top[1]);
+}
+
+/* z - top, where an infinite top score is 0 below itself. */
+INLINE vec below(vec z, vec top) { return keep((mask)(z != top), z - top); }
+
+/* A sum of many terms, with Kahan's correction. */
+typedef struct {
+    vec sum, excess;
+} long_sum;
+
+INLINE void add_term(long_sum *total, vec term) {
+    vec corrected = term - total->excess, sum = total->sum + corrected;
+    total->excess = (sum - total->sum) - corrected;
+    total->sum = sum;
+}
+
+/* Softmax cross-entropy. The tile is padded, and its residuals replace its logits.
+ * The other classes are summed apart from the true one: for a confident row that sum is the
+ * loss and the residual, and adding 1 first would round it away. */
+static void softmax_loss(loss_tile tile, fl_int n_classes, bool pooled, fl_sums *sums) {
+    doubles loss = {0};
+    mask valid = ~(mask){0};
+    for (fl_int i = 0; i < tile.n; i += LANES) {
+        fl_int n = tile.n - i;
+        real *z = tile.residuals + i;
+        vec y = load_first(tile.labels + i, n), weight = weights_at(&tile, i, n);
+        vec top = top_score(z, tile.stride, n_classes, LANES), shifted_y = {0}, e_y = {0};
+        long_sum others = {{0}, {0}};
+        mask found = {0};
+        for (fl_int c = 0; c < n_classes; c++) {
+            mask is_label = (mask)(y == (real)c);
+            vec shifted = below(load(z + c * tile.stride), top), e = exp_negative(shifted);
+            found |= is_label;
+            shifted_y += keep(is_label, shifted);
+            e_y += keep(is_label, e);
+            add_term(&others, keep(~is_label, e));
+            store(z + c * tile.stride, e);
+        }
+        valid &= found;
+        vec log_total = log1p_positive(magnitude(others.sum + (e_y - 1)));
+        loss = add_widened(loss, weighted(weight, log_total - shifted_y));
+
+        vec inverse = 1 / (others.sum + e_y), all_curvature = {0};
+        for (fl_int c = 0; c < n_classes; c++) {
+            vec e = load(z + c * tile.stride);
+            vec residual = choose((mask)(y == (real)c), -others.sum, e) * inverse;
+            store(z + c * tile.stride, final_residual(&tile, weight, residual));
+            if (!tile.curvature) continue;
+            vec curvature = weighted(weight, magnitude(residual) * (1 - magnitude(residual)));
+            all_curvature += curvature;
+            if (!pooled) store_floats(tile.curvature + c * tile.curvature_stride + i, curvature, n);
+        }
+        if (tile.curvature && pooled) store_floats(tile.curvature + i, all_curvature, n);
+    }
+    sums->loss += any_lane(~valid) ? NAN : sum_doubles(loss);
+}
+
+/* Adds each class's residuals, and the curvature that they imply, to its sums. */
+static void sum_softmax_lines(const loss_tile *tile, fl_int n_classes, fl_sums *sums) {
+    for (fl_int c = 0; c < n_classes; c++) {
+        vec residual = {0}, curvature = {0};
+        for (fl_int i = 0; i < tile->n; i += LANES) {
+            vec r = load(tile->residuals + c * tile->stride + i);
+            residual += r;
+            if (!tile->curvature) continue;
+            vec weight = weights_at(tile, i, tile->n - i);
+            curvature += keep((mask)(weight != 0), magnitude(r) * (1 - magnitude(r) / weight));
+        }
+        sums[c].residual += sum_lanes(residual);
+        sums[c].curvature += sum_lanes(curvature);
+    }
+}
+
+/* Fetches a problem's labels and weights for the tile's rows, and adds up its loss.
+ * `buffer` holds 2 * tile->n values. */
+static void problem_loss(const fl_problem *problem, const int64_t *index, fl_int first,
+                         loss_tile *tile, real *buffer, fl_sums *sums) {
+    tile->labels = column_values(&problem->labels, index, first, tile->n, buffer);
+    if (problem->positive >= 0) {
+        for (fl_int i = 0; i < tile->n; i++) buffer[i] = tile->labels[i] == (real)problem->positive;
+        tile->labels = buffer;
+    }
+    tile->weights = problem->weights.data
+                        ? column_values(&problem->weights, index, first, tile->n, buffer + tile->n)
+                        : NULL;
+    tile->curvature = problem->curvature ? problem->curvature + first : NULL;
+    if (problem->n_scores > 1)
+        softmax_loss(*tile, problem->n_scores, problem->pooled, sums);
+    else if (problem->loss == FL_LOG_LOSS)
+        binary_loss(FL_LOG_LOSS, *tile, sums);
+    else
+        binary_loss(FL_ABSOLUTE_ERROR, *tile, sums);
+}

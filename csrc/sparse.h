@@ -1,0 +1,191 @@
+/* Products with CSR rows. Every pointer and column is checked before it is used, so a broken
+ * matrix gives FL_BROKEN_CSR and never a stray access. */
+
+typedef struct {
+    fl_int start, end;
+} span;
+
+/* Calls function(X, wide_indices, float32, ...) with the two flags as constants. */
+#define FOR_CSR_TYPES(function, X, ...)                                   \
+    ((X)->wide_indices ? ((X)->dtype == FL_F32 ? function(X, true, true, __VA_ARGS__)   \
+                                               : function(X, true, false, __VA_ARGS__)) \
+                       : ((X)->dtype == FL_F32 ? function(X, false, true, __VA_ARGS__)  \
+                                               : function(X, false, false, __VA_ARGS__)))
+
+INLINE fl_int integer_at(const void *array, bool wide, fl_int at) {
+    return wide ? ((const int64_t *)array)[at] : ((const int32_t *)array)[at];
+}
+
+INLINE double value_at(const fl_matrix *X, bool float32, fl_int at) {
+    return float32 ? ((const float *)X->data)[at] : ((const double *)X->data)[at];
+}
+
+INLINE span row_span(const fl_matrix *X, bool wide, fl_int position) {
+    fl_int row = row_at(X, position);
+    return (span){integer_at(X->indptr, wide, row), integer_at(X->indptr, wide, row + 1)};
+}
+
+/* Whether the rows at positions [first, last) are well formed. It also brings their columns into
+ * the cache, and starts their values on the way. */
+INLINE bool rows_are_sound(const fl_matrix *X, bool wide, bool float32, fl_int first, fl_int last) {
+    bool sound = true;
+    for (fl_int i = first; i < last; i++) {
+        if (X->index && i + 8 < last)
+            __builtin_prefetch((const char *)X->indptr + X->index[i + 8] * (wide ? 8 : 4));
+        span row = row_span(X, wide, i);
+        sound &= (row.start >= 0) & (row.start <= row.end) & (row.end <= X->n_stored);
+        if (X->index && sound) {
+            fl_int n = least(row.end - row.start, 64), index_size = wide ? 8 : 4, size = float32 ? 4 : 8;
+            prefetch_bytes((const char *)X->indices + row.start * index_size, n * index_size);
+            prefetch_bytes(X->data + row.start * size, n * size);
+        }
+    }
+    for (fl_int i = first; sound && i < last; i = X->index ? i + 1 : last) {
+        span run = {row_span(X, wide, i).start, row_span(X, wide, X->index ? i : last - 1).end};
+        uint32_t top32 = 0;
+        uint64_t outside = 0, top = X->n_cols - 1;
+        for (fl_int at = run.start; at < run.end; at++) {
+            uint64_t column = integer_at(X->indices, wide, at);
+            if (wide) outside |= column | (top - column);
+            else top32 = (uint32_t)column > top32 ? (uint32_t)column : top32;
+        }
+        sound = (int64_t)outside >= 0 && top32 <= top && top32 <= INT32_MAX;
+    }
+    return sound;
+}
+
+static bool sound_rows(const fl_matrix *X, fl_int first, fl_int last) {
+    return FOR_CSR_TYPES(rows_are_sound, X, first, last);
+}
+
+static int copy_sparse_rows(const fl_matrix *X, fl_int first, fl_int last, real *out, fl_int stride) {
+    if (!sound_rows(X, first, last)) return FL_BROKEN_CSR;
+    memset(out, 0, (last - first) * stride * sizeof *out);
+    for (fl_int i = first; i < last; i++, out += stride)
+        for (span row = row_span(X, X->wide_indices, i); row.start < row.end; row.start++)
+            out[integer_at(X->indices, X->wide_indices, row.start)] +=
+                value_at(X, X->dtype == FL_F32, row.start);
+    return 0;
+}
+
+#if FL_BITS == 64
+enum { SPARSE_TILE = 64 }; /* rows */
+
+/* out[i] = row i . coef */
+INLINE void dot_rows(const fl_matrix *matrix, bool wide, bool float32, fl_int first, fl_int last,
+                     const double *coef, double *restrict out) {
+    const fl_matrix copy = *matrix, *X = &copy;
+    for (fl_int i = first; i < last; i++) {
+        span row = row_span(X, wide, i);
+        double sum[4] = {0};
+        fl_int at = row.start;
+        for (; at + 4 <= row.end; at += 4)
+            UNROLL for (int k = 0; k < 4; k++)
+                sum[k] += value_at(X, float32, at + k) * coef[integer_at(X->indices, wide, at + k)];
+        for (; at < row.end; at++)
+            sum[0] += value_at(X, float32, at) * coef[integer_at(X->indices, wide, at)];
+        *out++ = (sum[0] + sum[1]) + (sum[2] + sum[3]);
+    }
+}
+
+/* out[i] = row i @ coef for k scores, in padded lines. The lines of coef are the dense operand. */
+INLINE void multiply_rows(const fl_matrix *X, bool wide, bool float32, fl_int first, fl_int last,
+                          const double *coef, fl_int k, double *out) {
+    fl_int checked = row_span(X, wide, last - 1).end;
+    memset(out, 0, (last - first) * fl_padded(k) * sizeof *out);
+    for (fl_int i = first; i < last; i++, out += fl_padded(k)) {
+        span row = row_span(X, wide, i);
+        fl_int horizon = (X->index ? row.end : checked) - 1;
+        for (fl_int at = row.start; at < row.end; at += 4) {
+            const char *lines[4], *ahead[4];
+            double values[4];
+            UNROLL for (int n = 0; n < 4; n++) {
+                fl_int here = least(at + n, row.end - 1), later = least(at + n + 12, horizon);
+                lines[n] = (const char *)(coef + k * integer_at(X->indices, wide, here));
+                ahead[n] = (const char *)(coef + k * integer_at(X->indices, wide, later));
+                values[n] = at + n < row.end ? value_at(X, float32, here) : 0;
+            }
+            add_four(lines, ahead, 4, false, k, values, out);
+        }
+    }
+}
+
+/* gradient += rows' @ residuals, for one score. */
+INLINE void add_rows(const fl_matrix *matrix, bool wide, bool float32, fl_int first, fl_int last,
+                     const double *residuals, double *restrict gradient) {
+    const fl_matrix copy = *matrix, *X = &copy;
+    for (fl_int i = first; i < last; i++) {
+        span row = row_span(X, wide, i);
+        double residual = *residuals++;
+        PRAGMA(GCC unroll 2)
+        for (fl_int at = row.start; at < row.end; at++)
+            gradient[integer_at(X->indices, wide, at)] += residual * value_at(X, float32, at);
+    }
+}
+
+/* The same for k scores, and only for the columns in `stripe`, so threads can share a gradient. */
+INLINE void add_rows_in_stripe(const fl_matrix *X, bool wide, bool float32, fl_int first,
+                               fl_int last, const double *residuals, fl_int k, span stripe,
+                               double *restrict gradient) {
+    enum { BATCH = 256, AHEAD = 8 };
+    for (fl_int i = first; i < last; i++, residuals += k)
+        for (span row = row_span(X, wide, i); row.start < row.end; row.start += BATCH) {
+            fl_int kept[BATCH], n = 0;
+            for (fl_int at = row.start; at < least(row.start + BATCH, row.end); at++) {
+                fl_int column = integer_at(X->indices, wide, at);
+                kept[n] = at;
+                n += (column >= stripe.start) & (column < stripe.end);
+            }
+            for (fl_int m = -AHEAD; m < n; m++) {
+                if (m + AHEAD < n)
+                    prefetch_bytes((char *)(gradient + k * integer_at(X->indices, wide, kept[m + AHEAD])), 8 * k);
+                if (m < 0) continue;
+                double *line = gradient + k * integer_at(X->indices, wide, kept[m]);
+                double value = value_at(X, float32, kept[m]);
+                fl_int c = 0;
+                for (; c + LANES <= k; c += LANES)
+                    store(line + c, mul_add(splat(value), load(residuals + c), load(line + c)));
+                UNROLL for (int rest = 0; rest < LANES - 1; rest++)
+                    if (c + rest < k) line[c + rest] += value * residuals[c + rest];
+            }
+        }
+}
+
+INLINE fl_int compact_rows(const fl_matrix *matrix, bool wide, bool float32, fl_int first,
+                           fl_int last, int32_t *restrict slots, int32_t *restrict indptr,
+                           int32_t *restrict indices, double *restrict values,
+                           int32_t *restrict columns) {
+    const fl_matrix copy = *matrix, *X = &copy;
+    int32_t n_columns = 0, out = *indptr;
+    fl_int i = first;
+    for (; i < last; i++) {
+        if ((i - first) % 32 == 0 && !sound_rows(X, i, least(i + 32, last))) break;
+        for (span row = row_span(X, wide, i); row.start < row.end; row.start++, out++) {
+            fl_int column = integer_at(X->indices, wide, row.start);
+            int32_t slot = slots[column], is_new = slot == 0; /* too random for a branch */
+            columns[n_columns] = column;
+            n_columns += is_new;
+            slots[column] = slot |= -is_new & n_columns;
+            indices[out] = slot - 1;
+            values[out] = value_at(X, float32, row.start);
+        }
+        *++indptr = out;
+    }
+    for (fl_int j = 0; j < n_columns; j++) slots[columns[j]] = 0;
+    return i == last ? n_columns : -1;
+}
+
+static fl_int compact(const fl_matrix *X, fl_int first, fl_int last, int32_t *slots, int32_t *indptr,
+                      int32_t *indices, double *values, int32_t *columns) {
+    return FOR_CSR_TYPES(compact_rows, X, first, last, slots, indptr, indices, values, columns);
+}
+
+/* `residuals` has one line of k for each row from `first` on. */
+static void add_sparse_rows(const fl_matrix *X, fl_int first, fl_int last, const double *residuals,
+                            fl_int k, span stripe, double *gradient) {
+    if (k == 1 && stripe.end - stripe.start == X->n_cols)
+        FOR_CSR_TYPES(add_rows, X, first, last, residuals, gradient);
+    else
+        FOR_CSR_TYPES(add_rows_in_stripe, X, first, last, residuals, k, stripe, gradient);
+}
+#endif

@@ -1,0 +1,59 @@
+/* SGD's two update rules, on a run of coefficients. Each has a function that brings `coef` up to
+ * date and one that takes a step. Neither does any work for a column that a batch lacks. */
+
+/* Shrinks |x| by `amount`, stopping at 0. NaN stays NaN. */
+INLINE vec shrink(vec x, vec amount) { return flip_sign(larger(splat(0), magnitude(x) - amount), x); }
+
+/* Adaptive: AdaGrad in its follow-the-regularised-leader form. A coefficient is a closed function
+ * of `dual` (its past gradients), `root` (their norm) and the penalty so far, l1 and l2.
+ * `scale` is its column's scale over the step size. */
+static void adaptive_coef(const fl_coordinates *state, fl_int n, double l1, double l2) {
+    const fl_coordinates s = *state;
+    for (fl_int j = 0; j < n; j += LANES) {
+        vec stiffness = mul_add(load(s.scale + j), load(s.root + j), splat(l2));
+        store(s.coef + j, keep((mask)(stiffness != 0), shrink(load(s.dual + j), splat(l1)) / stiffness));
+    }
+}
+
+/* `average` integrates scale * coef over a clock that now reads `now`. It was last brought up to
+ * date at `last`, or at `before` if there is no such array. Clears the gradient. */
+static void adaptive_step(const fl_coordinates *state, fl_int n, double gain, double before, double now) {
+    const fl_coordinates s = *state;
+    for (fl_int j = 0; j < n; j += LANES) {
+        vec gradient = load(s.gradient + j) * gain, root = load(s.root + j);
+        vec scaled = load(s.scale + j) * load(s.coef + j);
+        vec new_root = square_root(mul_add(gradient, gradient, root * root));
+        vec elapsed = now - (s.last ? load(s.last + j) : splat(before));
+        store(s.dual + j, mul_add(new_root - root, scaled, load(s.dual + j) - gradient));
+        store(s.root + j, new_root);
+        store(s.average + j, mul_add(elapsed, scaled, load(s.average + j)));
+        store(s.gradient + j, (vec){0});
+    }
+}
+
+/* Constant: the textbook step, coef = shrink((1 - l2) coef - gain gradient, l1), with the
+ * coefficient kept in `dual`. The steps since `last` had no gradient, and are taken at once. */
+static void constant_coef(const fl_coordinates *state, fl_int n, double l1, double l2, double now) {
+    const fl_coordinates s = *state;
+    double log_decay = s.last ? log1p(-l2) : 0;
+    for (fl_int j = 0; j < n; j += LANES) {
+        vec coef = load(s.dual + j);
+        if (s.last) {
+            vec missed = now - load(s.last + j), x = missed * log_decay, decay = exp_negative(x);
+            /* The sum of the decays, (1 - decay) / l2, by its series where that would cancel. */
+            vec series = missed * (l2 ? -log_decay / l2 : 1) * (1 + x * (0.5 + x * (1. / 6 + x / 24)));
+            coef = shrink(coef * decay, l1 * choose((mask)(x > -1e-3), series, (1 - decay) / l2));
+        }
+        store(s.coef + j, coef);
+    }
+}
+
+static void constant_step(const fl_coordinates *state, fl_int n, double gain, double l1, double l2) {
+    const fl_coordinates s = *state;
+    for (fl_int j = 0; j < n; j += LANES) {
+        vec coef = load(s.coef + j);
+        coef = shrink(coef - mul_add(splat(l2), coef, gain * load(s.gradient + j)), splat(l1));
+        store(s.dual + j, keep(~(mask)(magnitude(coef) < 1e-250), coef)); /* subnormals are slow */
+        store(s.gradient + j, (vec){0});
+    }
+}

@@ -1,0 +1,13 @@
+"""Typed Cython over the C core: threads, chunks and their sums, and the SGD epoch."""
+
+import os
+import sys
+
+from fastlogit._kernels.quota import cpu_quota
+from fastlogit._kernels.runtime import cap_process
+
+if not os.environ.get("OMP_NUM_THREADS") and (quota := cpu_quota()):
+    cap_process(quota)
+if sys.platform != "win32":
+    # libgomp's threads do not survive a fork, and the child would wait for them forever.
+    os.register_at_fork(after_in_child=lambda: cap_process(1))

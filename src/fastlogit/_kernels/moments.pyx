@@ -1,0 +1,176 @@
+"""Weighted moments of X: of each column, and of all pairs on a sample of the rows."""
+cimport numpy as cnp
+from libc.stdint cimport int32_t, int64_t, uint32_t
+from libc.string cimport memcpy, memset
+
+from fastlogit._kernels.arrays cimport Matrix, address, column_of, empty, raise_faults
+from fastlogit._kernels.core cimport fl_gram, fl_int, fl_padded, fl_real_kernels, fl_survey
+from fastlogit._kernels.runtime cimport MAX_CHUNKS, add_parts, boundary, chunks_for, reals, run
+
+cnp.import_array()
+
+cdef struct Job:
+    fl_survey survey
+    fl_gram gram
+    const fl_real_kernels *kernels
+    fl_int n_rows, n_chunks, size
+    double *parts
+
+
+cdef int moment_chunk(void *pointer, fl_int chunk, char *scratch) noexcept nogil:
+    cdef Job *job = <Job *>pointer
+    cdef fl_int first = boundary(job.n_rows, job.n_chunks, chunk)
+    cdef fl_int last = boundary(job.n_rows, job.n_chunks, chunk + 1)
+    cdef double *out = job.parts + chunk * job.size
+    memset(out, 0, job.size * sizeof(double))
+    if job.gram.n_kept:
+        return job.kernels.gram(&job.gram, first, last, scratch, out)
+    return job.kernels.survey(&job.survey, first, last, scratch, out)
+
+
+cdef cnp.ndarray sum_chunks(Job *job, fl_int n_lines, fl_int width, double work, fl_int scratch):
+    job.size = n_lines * width
+    cdef cnp.ndarray parts = empty(job.n_chunks * n_lines, width, cnp.NPY_DOUBLE)
+    job.parts = <double *>parts.data
+    raise_faults(run(moment_chunk, job, job.n_chunks, work, scratch))
+    add_parts(job.parts, job.n_chunks, job.size)
+    return parts
+
+
+cdef cnp.ndarray padded_copy(values, fl_int n):
+    cdef cnp.ndarray copy = empty(1, fl_padded(n), cnp.NPY_DOUBLE)
+    memcpy(copy.data, address(values, cnp.NPY_DOUBLE, n), n * sizeof(double))
+    memset(copy.data + n * sizeof(double), 0, (fl_padded(n) - n) * sizeof(double))
+    return copy
+
+
+def survey(Matrix X not None, weights, centre, precision=None, double cap=0, norms=None):
+    """The weighted sums of 1, x - centre and (x - centre)^2 over each column's stored entries.
+
+    Returns three vectors. The first is None for dense rows, where every entry is stored.
+    With `precision`, the rows' capped squared norms are written to `norms`.
+    """
+    cdef Job job
+    cdef fl_int n = X.view.n_rows, d = X.view.n_cols
+    cdef double work = 2 * X.work(1)
+    cdef bint sparse = X.view.indptr != NULL
+    memset(&job, 0, sizeof(Job))
+    if precision is None:
+        norms = None
+    if not sparse:
+        centre = padded_copy(centre, d)
+        precision = None if precision is None else padded_copy(precision, d)
+    job.survey = fl_survey(
+        X.view, column_of(weights, n, 1), <double *>address(centre, cnp.NPY_DOUBLE, d),
+        <double *>address(precision, cnp.NPY_DOUBLE, d), cap,
+        <float *>address(norms, cnp.NPY_FLOAT, n))
+    job.kernels, job.n_rows = reals(False), n
+    job.n_chunks = chunks_for(work, X.n_values() / max(d, 1) / (8 if sparse else 256))
+    scratch = job.kernels.survey_scratch(&job.survey)
+    if sparse:
+        sums = sum_chunks(&job, d, 4, work, scratch)
+        return sums[:d, 0], sums[:d, 1], sums[:d, 2]
+    sums = sum_chunks(&job, 2, fl_padded(d), work, scratch)
+    return None, sums[0, :d], sums[1, :d]
+
+
+def gram(Matrix X not None, weights, centre, scale, position, bint float32):
+    """sum(weight * u u'), where u is (x - centre) * scale followed by a 1: see fl_gram."""
+    cdef Job job
+    cdef fl_int n = X.view.n_rows, m = len(centre), size = m + 1, width = fl_padded(size), a, b
+    cdef bint sparse = X.view.indptr != NULL
+    if m < 1 or (position is None) == sparse or (m != X.view.n_cols and not sparse):
+        raise ValueError("Dense rows keep every column, and CSR rows need their positions.")
+    job.gram = fl_gram(
+        X.view, <double *>address(weights, cnp.NPY_DOUBLE, n), m,
+        <int32_t *>address(position, cnp.NPY_INT32, X.view.n_cols),
+        <double *>address(centre, cnp.NPY_DOUBLE, m), <double *>address(scale, cnp.NPY_DOUBLE, m))
+    cdef double per_row = min(<double>m, X.n_values() / max(n, 1))
+    cdef double work = n * per_row * (per_row * (8 if sparse else 0.5 if float32 else 1) + 16)
+    job.kernels, job.n_rows = reals(float32 and not sparse), n
+    job.n_chunks = chunks_for(work, max(2, min(work / (256.0 * size * size), 2.0**24 / size / size)))
+    cdef cnp.ndarray out = empty(size, size, cnp.NPY_DOUBLE)
+    _alive = sum_chunks(&job, size, width, work, job.kernels.gram_scratch(&job.gram))
+    cdef double *square = <double *>out.data
+    for a in range(size):
+        for b in range(a + 1):
+            square[a * size + b] = square[b * size + a] = job.parts[a * width + b]
+    return out
+
+
+cdef struct Sampling:
+    const float *curvature
+    const float *norms
+    fl_int n_rows, n_chunks
+    float rate
+    double expected[MAX_CHUNKS]
+    double uncapped[MAX_CHUNKS]
+    unsigned char *chosen
+
+
+cdef inline float chance(Sampling *job, fl_int row) noexcept nogil:
+    return job.rate * job.curvature[row] * (job.norms[row] + 1)
+
+
+cdef int expect_chunk(void *pointer, fl_int chunk, char *_scratch) noexcept nogil:
+    """Sum the chances: capped at 1, and of the rows under the cap."""
+    cdef Sampling *job = <Sampling *>pointer
+    cdef fl_int first = boundary(job.n_rows, job.n_chunks, chunk), i, n
+    cdef fl_int last = boundary(job.n_rows, job.n_chunks, chunk + 1)
+    cdef double under[256]
+    cdef int n_capped = 0
+    cdef float p
+    memset(under, 0, sizeof(under))
+    while first < last:
+        n = min(256, last - first)
+        for i in range(n):
+            p = chance(job, first + i)
+            under[i] += p * <float>(p < 1)
+            n_capped += p >= 1
+        first += n
+    for i in range(1, 256):
+        under[0] += under[i]
+    job.uncapped[chunk], job.expected[chunk] = under[0], under[0] + n_capped
+    return 0
+
+
+cdef int choose_chunk(void *pointer, fl_int chunk, char *_scratch) noexcept nogil:
+    """A row's random number is a hash of its position, so nearby points sample the same rows."""
+    cdef Sampling job = (<Sampling *>pointer)[0]
+    cdef fl_int row
+    cdef uint32_t bits
+    for row in range(boundary(job.n_rows, job.n_chunks, chunk),
+                     boundary(job.n_rows, job.n_chunks, chunk + 1)):
+        bits = (<uint32_t>row + 1) * <uint32_t>0x9E3779B1U
+        bits = (bits ^ (bits >> 15)) * <uint32_t>0x85EBCA77U
+        job.chosen[row] = <float><int32_t>(bits >> 8) + <float>0.5 < chance(&job, row) * <float>16777216
+    return 0
+
+
+def sample(curvature, norms, double size):
+    """About `size` rows, each taken with a chance in proportion to curvature * (norm + 1).
+
+    Returns their positions and the inverses of their chances.
+    """
+    cdef Sampling job
+    cdef fl_int n = len(curvature), chunk, i
+    cdef double expected, uncapped
+    cdef cnp.ndarray chosen = empty(1, n, cnp.NPY_BOOL), rows, boosts
+    job.curvature = <float *>address(curvature, cnp.NPY_FLOAT, n)
+    job.norms, job.chosen = <float *>address(norms, cnp.NPY_FLOAT, n), <unsigned char *>chosen.data
+    job.n_rows, job.n_chunks, job.rate = n, chunks_for(16.0 * n, 1e9), 1e-12
+    for _ in range(8):  # Newton's method from below, as the expected size is concave in the rate
+        run(expect_chunk, &job, job.n_chunks, 16.0 * n, 0)
+        expected = uncapped = 0
+        for chunk in range(job.n_chunks):
+            expected += job.expected[chunk]
+            uncapped += job.uncapped[chunk]
+        if not uncapped > 0 or expected > 0.8 * size:
+            break
+        job.rate = min(1e25, job.rate * (1 + (size - expected) / uncapped))
+    run(choose_chunk, &job, job.n_chunks, 24.0 * n, 0)
+    rows = chosen[0].nonzero()[0].astype("int64", copy=False)
+    boosts = empty(1, rows.shape[0], cnp.NPY_DOUBLE)
+    for i in range(rows.shape[0]):
+        (<double *>boosts.data)[i] = max(1, 1.0 / chance(&job, (<int64_t *>rows.data)[i]))
+    return rows, boosts[0]

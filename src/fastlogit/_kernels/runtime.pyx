@@ -1,0 +1,178 @@
+"""The kernel tables in use, and the one OpenMP loop that runs every job.
+
+A job is cut into chunks by its shape alone, and their results are added in order, so the number
+of threads never changes a bit. `work` is a job's cost in units of reading one byte from the cache.
+"""
+import os
+
+from cython.parallel cimport prange, threadid
+from libc.stdlib cimport free, malloc
+from libc.time cimport CLOCKS_PER_SEC, clock, clock_t
+
+from fastlogit._kernels.core cimport fl_choose_kernels, fl_kernels, fl_level
+
+cdef extern from * nogil:
+    """
+    #ifdef _OPENMP
+    #include <omp.h>
+    #define HAS_OPENMP 1
+    #else
+    #define HAS_OPENMP 0
+    #define omp_get_max_threads() 1
+    #define omp_set_num_threads(n) (void)(n)
+    #endif
+    #ifdef __clang__
+    #define COMPILER "clang " __clang_version__
+    #else
+    #define COMPILER "gcc " __VERSION__
+    #endif
+    """
+    const bint HAS_OPENMP
+    const char *COMPILER
+    int omp_get_max_threads()
+    void omp_set_num_threads(int n)
+
+cdef extern from "Python.h":
+    int check_signals "PyErr_CheckSignals"()
+
+cdef enum:
+    THREAD_WORK = 96 * 1024  # about what it costs to wake a thread and wait for it
+    INTERRUPTED = 1 << 30
+
+LEVELS = ("baseline", "avx2", "avx512")
+OPENMP = HAS_OPENMP
+COMPILED_BY = COMPILER.decode().strip()
+
+
+cdef fl_kernels choose_kernels() except *:
+    cap = os.environ.get("FASTLOGIT_ISA", "").strip().lower() or "avx512"
+    if cap not in LEVELS:
+        raise ValueError(f"FASTLOGIT_ISA is {cap!r}. Unset it, or set it to one of {LEVELS}.")
+    return fl_choose_kernels(<fl_level><int>LEVELS.index(cap))
+
+
+cdef fl_kernels kernels = choose_kernels()
+cdef int process_cap = 1 << 30
+LEVEL = LEVELS[<int>kernels.level]
+
+
+cdef const fl_real_kernels *reals(bint float32) noexcept nogil:
+    return kernels.f32 if float32 else kernels.f64
+
+
+cdef const fl_count_kernels *counters() noexcept nogil:
+    return kernels.counts
+
+
+def cap_process(int n_threads):
+    """Never again use more than this many threads in this process."""
+    global process_cap
+    process_cap = max(1, min(process_cap, n_threads))
+
+
+def max_threads():
+    """The number of threads that a large job started from this thread would use."""
+    return threads_for(1e18)
+
+
+cdef class limit_threads:
+    """Within this context, jobs from this thread use at most n_jobs threads.
+
+    None means no limit. As in joblib, -1 means all, -2 all but one, and so on.
+    """
+    cdef int before, limit
+
+    def __init__(self, n_jobs):
+        self.before = self.limit = omp_get_max_threads()
+        if n_jobs is not None:
+            self.limit = max(1, min(self.before, n_jobs if n_jobs > 0 else max_threads() + 1 + n_jobs))
+
+    def __enter__(self):
+        if self.limit != self.before:
+            omp_set_num_threads(self.limit)
+
+    def __exit__(self, *_error):
+        if self.limit != self.before:
+            omp_set_num_threads(self.before)
+
+
+cdef int threads_for(double work) noexcept nogil:
+    if work < 2 * THREAD_WORK:
+        return 1
+    return <int>min(work / THREAD_WORK, <double>min(omp_get_max_threads(), process_cap))
+
+
+cdef fl_int chunks_for(double work, double limit) noexcept nogil:
+    """A power of two, which divides evenly among the usual numbers of threads.
+
+    Beyond the first few, chunks are made larger, since each costs a little to hand out.
+    """
+    cdef fl_int n = 1
+    while 2 * n <= min(limit, MAX_CHUNKS) and work >= 2 * n * min(n, 8) * THREAD_WORK:
+        n *= 2
+    return n
+
+
+cdef bint interrupted() noexcept with gil:
+    return check_signals() != 0  # the exception stays set for `run` to pass on
+
+
+cdef int spread(task_function function, void *job, fl_int n_tasks, int n_threads, char *scratch,
+                fl_int scratch_size, bint interruptible) noexcept nogil:
+    cdef fl_int task
+    cdef int faults = 0, thread
+    cdef clock_t checked[1]
+    cdef bint stop[1]
+    if n_threads == 1 and not interruptible:
+        for task in range(n_tasks):
+            faults |= function(job, task, scratch)
+        return faults
+
+    checked[0], stop[0] = clock() if interruptible else 0, False
+    for task in prange(n_tasks, num_threads=n_threads, schedule="dynamic",
+                       use_threads_if=n_threads > 1):
+        thread = threadid()
+        if not stop[0]:
+            faults |= function(job, task, scratch + thread * scratch_size)
+            if interruptible and thread == 0 and clock() - checked[0] > CLOCKS_PER_SEC // 10:
+                stop[0] = interrupted()
+                checked[0] = clock()
+    return INTERRUPTED if stop[0] else faults
+
+
+cdef int run(task_function function, void *job, fl_int n_tasks, double work,
+             fl_int scratch_size) except -1:
+    """Run a job's tasks, each with aligned scratch space, and return all their faults."""
+    cdef int faults, n_threads = max(1, min(threads_for(work), n_tasks))
+    scratch_size = (scratch_size + 127) // 128 * 128
+    cdef char *memory = <char *>malloc(n_threads * scratch_size + 64)
+    if memory == NULL:
+        raise MemoryError(f"Cannot allocate {n_threads * scratch_size} bytes of scratch space.")
+    cdef char *scratch = memory + (-<size_t>memory) % 64
+    if work < 16384:  # getting the GIL back from another thread would take longer than the job
+        faults = spread(function, job, n_tasks, 1, scratch, scratch_size, False)
+    else:
+        with nogil:
+            faults = spread(function, job, n_tasks, n_threads, scratch, scratch_size, work > 1e9)
+    free(memory)
+    return -1 if faults == INTERRUPTED else faults
+
+
+cdef struct Parts:
+    double *values
+    fl_int n_parts, size
+
+
+cdef int add_slice(void *job, fl_int task, char *_scratch) noexcept nogil:
+    cdef Parts *parts = <Parts *>job
+    cdef double *total = parts.values + 2048 * task
+    cdef fl_int part, n = min(2048, parts.size - 2048 * task)
+    for part in range(1, parts.n_parts):
+        kernels.f64.add_and_dot(total, 1, total + part * parts.size, NULL, n)
+    return 0
+
+
+cdef int add_parts(double *parts, fl_int n_parts, fl_int size) except -1:
+    """Add consecutive arrays of `size` values to the first of them, in order."""
+    cdef Parts job = Parts(parts, n_parts, size)
+    return run(add_slice, &job, (size + 2047) // 2048, 8.0 * n_parts * size, 0) if n_parts > 1 else 0

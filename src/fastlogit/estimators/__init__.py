@@ -1,0 +1,1 @@
+"""scikit-learn's conventions: labels, weights, parameters and saving."""

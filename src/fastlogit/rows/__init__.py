@@ -1,0 +1,1 @@
+"""Where X lives: dense or CSR, in memory or on Dask workers, behind one interface."""

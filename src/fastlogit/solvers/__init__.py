@@ -1,0 +1,1 @@
+"""The mathematics of fitting: one method a file, written against the objective."""
