@@ -4,7 +4,6 @@
 
 typedef VECTOR_OF(uint16_t) halves;
 typedef VECTOR_OF(uint32_t) quarters;
-typedef VECTOR_OF(float) singles;
 typedef int32_t word_counts __attribute__((vector_size(FL_VECTOR_BYTES / 2)));
 enum { WIDTH = FL_VECTOR_BYTES, WORDS = WIDTH / 8 };
 
@@ -29,14 +28,10 @@ INLINE int tally_shift(fl_symbol symbol) {
 
 INLINE int tallies_in_byte(fl_symbol symbol) { return symbol == FL_BITS1 ? BIT_COUNTS_IN_BYTE : 255; }
 
-/* Adding and removing 2^23 or 2^52 rounds a smaller number; a larger one is whole if finite. */
+/* Zero where a float is a whole number. A fraction leaves bits, as do NaN and inf - inf. */
 INLINE bytes not_whole(fl_symbol symbol, bytes v) {
-    if (symbol == FL_WHOLE4) {
-        singles x = (singles)((quarters)v & INT32_MAX);
-        return (bytes)((((x + 0x1p23f) - 0x1p23f != x) & (x < 0x1p23f)) | ~(x <= FLT_MAX));
-    }
-    doubles x = (doubles)((words)v & INT64_MAX);
-    return (bytes)((((x + 0x1p52) - 0x1p52 != x) & (x < 0x1p52)) | ~(x <= DBL_MAX));
+    return symbol == FL_WHOLE4 ? (bytes)((singles)v - round_singles((singles)v))
+                               : (bytes)((doubles)v - round_doubles((doubles)v));
 }
 
 INLINE bytes load_bytes(const char *p, fl_int n) {

@@ -21,14 +21,21 @@ static dense_tiles plan_tiles(const fl_matrix *X, fl_int n_vectors, uintptr_t *s
     if (tiles.staged) tiles.set.narrow = false, size = sizeof(real);
 
     fl_int row_bytes = most(d, 1) * size;
-    if (tiles.by_column) /* long pieces of each column, for the hardware's prefetcher */
-        tiles.max_rows = n_vectors > 16 ? 128 : most(512 / size, least(1024, (128 << 10) / row_bytes));
+    tiles.set.adjacent = !tiles.staged && !tiles.by_column && !X->index && X->row_stride == row_bytes;
+    /* Memory streams well only in pieces of 2 KB or more. If such a tile would not stay in the
+     * L3 cache, it is read twice anyway, so the pieces may as well be long. */
+    if (tiles.by_column && tiles.staged)
+        tiles.max_rows = most(16, least(512, (256 << 10) / row_bytes));
+    else if (tiles.by_column)
+        tiles.max_rows = n_vectors > 16 ? 128 : (d > 4000 && n_vectors == 1 ? 16384 : 2048) / size;
     else if (n_vectors == 1) /* this tile and the next share the L1 cache */
         tiles.max_rows = most(4, least(256, (12 << 10) / row_bytes));
     else /* enough rows to repay reading the coefficients, within the L2 cache */
         tiles.max_rows = most(16, least(128, ((n_vectors > 16 ? 256 : 160) << 10) / row_bytes));
     tiles.max_rows = round_up(tiles.max_rows, tiles.max_rows > LANES ? FL_PAD : 4);
     tiles.max_rows = least(tiles.max_rows, round_up(X->n_rows, 4));
+
+    tiles.set.spills = tiles.by_column && tiles.max_rows * row_bytes > 512 << 10;
 
     fl_int n_lines = round_up(tiles.by_column ? d : tiles.max_rows, 4);
     tiles.set.line = take(scratch, n_lines * sizeof(char *));
@@ -71,7 +78,8 @@ static int fetch_tile(dense_tiles *tiles, fl_int first, fl_int n) {
         fl_int step = tiles->by_column ? X->col_stride : row_stride;
         const char *next = data + first * row_stride;
         for (fl_int i = 0; i < n_lines; i++, next += step) line[i] = next;
-        for (fl_int i = 0; i < n_lines; i++) ahead[i] = line[i] + n * row_stride;
+        fl_int distance = set->spills ? 4 * step : n * row_stride;
+        for (fl_int i = 0; i < n_lines; i++) ahead[i] = line[i] + distance;
     }
     for (fl_int i = n_lines; i % 4; i++) line[i] = line[i - 1], ahead[i] = ahead[i - 1];
     return fault;

@@ -48,12 +48,16 @@ INLINE vec log1p_positive(vec u) {
     return mul_add(n, splat(LN2), log1p_unit(choose((mask)(u >= 1), f, u)));
 }
 
-INLINE vec exp_minus_magnitude(vec z) { return exp_negative((vec)((mask)z | (mask)splat(-0.0))); }
+/* Everything logistic follows from e = exp(-|z|). It is made first, for a block of values: one
+ * long loop would fill the CPU's queues with instructions that wait on each other. */
+enum { BLOCK = 32 * LANES };
 
-/* Both are within 3 ULP everywhere. docs/methods.md has the measured worst errors. */
-INLINE vec sigmoid(vec z) {
-    vec e = exp_minus_magnitude(z);
-    return choose((mask)(z < 0), e, splat(1)) / (e + 1);
+INLINE void exp_minus_magnitude(const real *z, fl_int length, real *e) {
+#define STEP(j, n) store(e + j, exp_negative((vec)((mask)load_first(z + j, n) | (mask)splat(-0.0))))
+    ALONG(length, STEP);
+#undef STEP
 }
 
-INLINE vec log_sigmoid(vec z) { return smaller(splat(0), z) - log1p_unit(exp_minus_magnitude(z)); }
+/* Both are within 3 ULP everywhere. docs/methods.md has the measured worst errors. */
+INLINE vec sigmoid(vec z, vec e) { return choose((mask)(z < 0), e, splat(1)) / (e + 1); }
+INLINE vec log_sigmoid(vec z, vec e) { return smaller(splat(0), z) - log1p_unit(e); }

@@ -2,20 +2,22 @@
 
 enum { RUN = 1024 }; /* values staged at once: a few such buffers fit in the L1 cache */
 
-/* out = function(x) on n values. The tail goes through the same code as the body. */
-#define MAP(function, x, out, n)                                              \
-    do {                                                                      \
-        fl_int at = 0;                                                        \
-        PRAGMA(GCC unroll 2)                                                  \
-        for (; at + LANES <= (n); at += LANES) store((out) + at, function(load((x) + at))); \
-        if (at < (n)) store_first((out) + at, function(load_first((x) + at, (n) - at)), (n) - at); \
-    } while (0)
-
-static void map_sigmoid(const void *x, void *out, fl_int n, int logarithm) {
-    if (logarithm)
-        MAP(log_sigmoid, (const real *)x, (real *)out, n);
-    else
-        MAP(sigmoid, (const real *)x, (real *)out, n);
+static void map_sigmoid(const void *values, void *results, fl_int length, int logarithm) {
+    real e[BLOCK];
+    for (fl_int first = 0; first < length; first += BLOCK) {
+        const real *x = (const real *)values + first;
+        real *out = (real *)results + first;
+        fl_int count = least(BLOCK, length - first);
+        exp_minus_magnitude(x, count, e);
+#define STEP(function, j, n)                                           \
+    (__builtin_prefetch(x + j + 2 * BLOCK), __builtin_prefetch(out + j + 2 * BLOCK), \
+     store_first(out + j, function(load_first(x + j, n), load(e + j)), n))
+#define LOG_STEP(j, n) STEP(log_sigmoid, j, n)
+#define PLAIN_STEP(j, n) STEP(sigmoid, j, n)
+        if (logarithm) ALONG(count, LOG_STEP);
+        else ALONG(count, PLAIN_STEP);
+#undef STEP
+    }
 }
 
 /* Softmax, or its logarithm, down n_lines lines of n values, in place. The lines are padded. */

@@ -10,25 +10,25 @@ typedef struct {
     fl_int curvature_stride;
 } loss_tile;
 
+/* A row's loss is `loss`, plus log(1 + `in_log`). */
 typedef struct {
-    vec loss, residual, curvature;
+    vec loss, in_log, residual, curvature;
 } loss_terms;
 
 /* With e = exp(-|z|), the less likely class has probability e / (1 + e). Working from that side
  * avoids every cancellation, and makes the terms for (z, y) and (-z, 1 - y) mirror images. */
-INLINE loss_terms log_loss(vec z, vec y) {
-    vec e = exp_minus_magnitude(z), likely = 1 / (e + 1), unlikely = e * likely;
-    mask negative = (mask)((mask)z < 0);
-    vec against = choose(negative, y, 1 - y); /* the label's share in the less likely class */
+INLINE loss_terms log_loss(vec z, vec e, vec y) {
+    vec likely = 1 / (e + 1), unlikely = e * likely;
+    vec against = choose((mask)((mask)z < 0), y, 1 - y); /* the label's share in that class */
     vec linear = keep((mask)(against != 0), against * magnitude(z));
-    return (loss_terms){log1p_unit(e) + linear, flip_sign(against - unlikely, z), unlikely * likely};
+    return (loss_terms){linear, e, flip_sign(against - unlikely, z), unlikely * likely};
 }
 
 /* |sigmoid(z) - y| is the size of the log loss's residual. */
-INLINE loss_terms absolute_error(vec z, vec y) {
-    loss_terms of_log = log_loss(z, y);
-    return (loss_terms){magnitude(of_log.residual), flip_sign(of_log.curvature, of_log.residual),
-                        of_log.curvature};
+INLINE loss_terms absolute_error(vec z, vec e, vec y) {
+    loss_terms of_log = log_loss(z, e, y);
+    vec slope = flip_sign(of_log.curvature, of_log.residual);
+    return (loss_terms){magnitude(of_log.residual), {0}, slope, of_log.curvature};
 }
 
 INLINE vec weights_at(const loss_tile *tile, fl_int i, fl_int n) {
@@ -38,40 +38,58 @@ INLINE vec weights_at(const loss_tile *tile, fl_int i, fl_int n) {
 /* A weight of 0 drops its row, even if the row's value is infinite. */
 INLINE vec weighted(vec weight, vec value) { return keep((mask)(weight != 0), weight * value); }
 
-INLINE vec final_residual(const loss_tile *tile, vec weight, vec residual) {
-    residual = weighted(weight * tile->gain, residual);
+INLINE vec unless_negligible(const loss_tile *tile, vec residual) {
     return keep(~(mask)(magnitude(residual) < tile->negligible), residual);
 }
 
 typedef struct {
     doubles loss;
-    vec residual, curvature;
-    mask valid;
+    vec in_log, residual, curvature;
+    mask invalid;
 } loss_totals;
 
-INLINE void binary_rows(fl_loss kind, const loss_tile *tile, fl_int i, fl_int n, loss_totals *sum) {
+/* Rows of equal weight share one logarithm, as log(1 + a) + log(1 + b) = log(1 + (a + b + a b)). */
+INLINE void binary_rows(fl_loss kind, bool plain, const loss_tile *tile, fl_int i, fl_int n, vec e,
+                        loss_totals *sum) {
     vec z = load_first(tile->logits + i, n), y = load_first(tile->labels + i, n);
-    vec weight = weights_at(tile, i, n);
-    loss_terms terms = kind == FL_LOG_LOSS ? log_loss(z, y) : absolute_error(z, y);
-    sum->valid &= (mask)(y >= 0) & (mask)(y <= 1);
-    sum->loss = add_widened(sum->loss, weighted(weight, terms.loss));
+    loss_terms terms = kind == FL_LOG_LOSS ? log_loss(z, e, y) : absolute_error(z, e, y);
+    sum->invalid |= (mask)(smaller(splat(1), larger(splat(0), y)) != y);
+    if (plain) {
+        sum->in_log = mul_add(sum->in_log, terms.in_log + 1, terms.in_log);
+    } else {
+        vec weight = weights_at(tile, i, n);
+        terms.loss = weighted(weight, terms.loss + log1p_unit(terms.in_log));
+        terms.residual = weighted(weight, terms.residual);
+        terms.curvature *= weight;
+    }
+    sum->loss = add_widened(sum->loss, terms.loss);
     if (tile->residuals) {
-        vec residual = final_residual(tile, weight, terms.residual);
+        vec residual = unless_negligible(tile, terms.residual * tile->gain);
         sum->residual += residual;
         store_first(tile->residuals + i, residual, n);
     }
     if (tile->curvature) {
-        sum->curvature += weight * terms.curvature;
-        store_floats(tile->curvature + i, weight * terms.curvature, n);
+        sum->curvature += terms.curvature;
+        store_floats(tile->curvature + i, terms.curvature, n);
     }
 }
 
 INLINE void binary_loss(fl_loss kind, loss_tile tile, fl_sums *sums) {
-    loss_totals sum = {.valid = ~(mask){0}};
-    fl_int i = 0;
-    for (; i + LANES <= tile.n; i += LANES) binary_rows(kind, &tile, i, LANES, &sum);
-    if (i < tile.n) binary_rows(kind, &tile, i, tile.n - i, &sum);
-    sums->loss += any_lane(~sum.valid) ? NAN : sum_doubles(sum.loss);
+    loss_totals sum = {.invalid = {0}};
+    real e[BLOCK];
+    for (fl_int first = 0; first < tile.n; first += BLOCK) {
+        fl_int i = first, last = least(first + BLOCK, tile.n);
+        exp_minus_magnitude(tile.logits + first, last - first, e);
+        if (!tile.weights && i + LANES <= last) {
+            for (sum.in_log = (vec){0}; i + LANES <= last; i += LANES)
+                binary_rows(kind, true, &tile, i, LANES, load(e + i - first), &sum);
+            sum.loss = add_widened(sum.loss, log1p_positive(sum.in_log));
+        }
+        for (; i + LANES <= last; i += LANES)
+            binary_rows(kind, false, &tile, i, LANES, load(e + i - first), &sum);
+        if (i < last) binary_rows(kind, false, &tile, i, last - i, load(e + i - first), &sum);
+    }
+    sums->loss += any_lane(sum.invalid) ? NAN : sum_doubles(sum.loss);
     sums->residual += sum_lanes(sum.residual);
     sums->curvature += sum_lanes(sum.curvature);
 }
@@ -130,7 +148,7 @@ static void softmax_loss(loss_tile tile, fl_int n_classes, bool pooled, fl_sums 
         for (fl_int c = 0; c < n_classes; c++) {
             vec e = load(z + c * tile.stride);
             vec residual = choose((mask)(y == (real)c), -others.sum, e) * inverse;
-            store(z + c * tile.stride, final_residual(&tile, weight, residual));
+            store(z + c * tile.stride, unless_negligible(&tile, weighted(weight, residual) * tile.gain));
             if (!tile.curvature) continue;
             vec curvature = weighted(weight, magnitude(residual) * (1 - magnitude(residual)));
             all_curvature += curvature;

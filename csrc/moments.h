@@ -39,10 +39,11 @@ INLINE void survey_rows(const fl_survey *survey, line_set set, bool narrow, bool
     const real *centres = survey->centre, *precisions = survey->precision;
     vec cap = splat(survey->cap);
     for (fl_int i = 0; i < set.n_lines; i += 4) {
+        lookahead ahead = look_ahead(&set, i, 4, narrow);
         vec norm[4] = {{0}, {0}, {0}, {0}};
 #define STEP(j, n)                                                                           \
     do {                                                                                     \
-        prefetch_lines(set.ahead + i, 4, j, narrow);                                         \
+        prefetch_at(ahead, j);                                         \
         vec centre = load(centres + j);                                                      \
         moment_pair sums = {load(out + j), load(second + j)};                                \
         UNROLL for (int k = 0; k < 4; k++) {                                                 \
@@ -64,10 +65,11 @@ INLINE void survey_columns(const fl_survey *survey, line_set set, bool narrow, b
     for (fl_int column = 0; column < set.n_lines; column++) {
         vec centre = splat(survey->centre[column]), cap = splat(survey->cap);
         vec precision = splat(with_norms ? survey->precision[column] : 0);
+        lookahead ahead = look_ahead(&set, column, 1, narrow);
         moment_pair sums = {{0}, {0}}, other = sums, swap; /* two chains hide the latency */
 #define STEP(j, n)                                                                          \
     do {                                                                                    \
-        prefetch_lines(set.ahead + column, 1, j, narrow);                                   \
+        prefetch_at(ahead, j);                                   \
         vec deviation = load_line(set.line[column], j, n, narrow) - centre;                 \
         add_deviation(keep(first_lanes(n), deviation), load(weights + j), &sums);           \
         swap = sums, sums = other, other = swap;                                            \
@@ -216,7 +218,7 @@ static int gram_chunk(const fl_gram *gram, fl_int first, fl_int last, void *scra
         /* Bands of the triangle, each as far as its diagonal. Narrow ones waste less beyond it. */
         for (fl_int band = 0, height; band < size; band += height) {
             height = next_block(size - band, size < 256 ? 12 : PANEL);
-            line_set set = {space.lines, NULL, n, round_up(band + height, least(2 * LANES, FL_PAD)), false};
+            line_set set = {.line = space.lines, .n_lines = n, .length = round_up(band + height, least(2 * LANES, FL_PAD))};
             add_panel(&set, space.tile + band, 1, space.stride, height, sum + band * out_stride, out_stride);
         }
     }

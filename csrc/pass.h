@@ -150,10 +150,12 @@ static void argmax_lines(real *scores, fl_int stride, fl_int n_lines, fl_int n) 
 
 /* Turns one line of scores into two lines of probabilities. */
 static void both_classes(real *scores, fl_int stride, fl_int n, bool logarithm) {
-    for (real *line = scores; line < scores + n; line += LANES) {
-        vec z = load(line);
-        store(line, logarithm ? log_sigmoid(-z) : sigmoid(-z));
-        store(line + stride, logarithm ? log_sigmoid(z) : sigmoid(z));
+    real *e = scores + stride;
+    exp_minus_magnitude(scores, n, e);
+    for (fl_int i = 0; i < n; i += LANES) {
+        vec z = load(scores + i), small = load(e + i);
+        store(scores + i, logarithm ? log_sigmoid(-z, small) : sigmoid(-z, small));
+        store(e + i, logarithm ? log_sigmoid(z, small) : sigmoid(z, small));
     }
 }
 

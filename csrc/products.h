@@ -13,6 +13,8 @@ typedef struct {
     const char **line;  /* padded to a multiple of 4 by repeating the last */
     const char **ahead; /* as many lines, to prefetch */
     fl_int n_lines, length;
+    bool adjacent; /* each line of `ahead` follows the one before in memory */
+    bool spills;   /* the tile is too large for the L2 cache, so `ahead` points further into it */
     bool narrow; /* stored as float32 though computed in float64; for one vector only */
 } line_set;
 
@@ -20,21 +22,29 @@ INLINE vec load_line(const char *line, fl_int j, fl_int n, bool narrow) {
     return narrow ? load_floats((const float *)line + j, n) : load_first((const real *)line + j, n);
 }
 
-INLINE void prefetch_lines(const char *const *ahead, int n_ahead, fl_int j, bool narrow) {
-    UNROLL for (int a = 0; a < n_ahead; a++)
-        __builtin_prefetch(ahead[a] + j * (narrow ? sizeof(float) : sizeof(real)));
+/* The addresses to prefetch while a loop is at value j are start[a] + j * pace. */
+typedef struct {
+    const char *start[4];
+    fl_int pace;
+    int count;
+} lookahead;
+
+/* Covers `count` lines of set->ahead. Adjacent ones are swept in a single run of rising addresses,
+ * which the hardware's own prefetcher then follows. */
+INLINE lookahead look_ahead(const line_set *set, fl_int first, int count, bool narrow) {
+    fl_int size = narrow ? sizeof(float) : sizeof(real);
+    lookahead plan = {.pace = set->adjacent ? count * size : size, .count = count};
+    UNROLL for (int a = 0; a < count; a++)
+        plan.start[a] = set->adjacent ? set->ahead[first] + a * LANES * size : set->ahead[first + a];
+    return plan;
 }
 
-/* Runs `step(j, n)` over a length in vectors, with n a constant for all but the last. */
-#define ALONG(length, step)                                   \
-    do {                                                      \
-        fl_int j = 0;                                         \
-        for (; j + LANES <= (length); j += LANES) step(j, LANES); \
-        if (j < (length)) step(j, (length) - j);              \
-    } while (0)
+INLINE void prefetch_at(lookahead plan, fl_int j) {
+    UNROLL for (int a = 0; a < plan.count; a++) __builtin_prefetch(plan.start[a] + j * plan.pace, 0, 2);
+}
 
 /* out[c][i] = line i . vector c, for four lines and n_vectors <= 3. */
-INLINE void dot_block(const char *const *lines, const char *const *ahead, int n_ahead, bool narrow,
+INLINE void dot_block(const char *const *lines, lookahead ahead, bool narrow,
                       fl_int length, const real *vectors, fl_int stride, int n_vectors, real *out,
                       fl_int out_stride) {
     vec sum[3][4];
@@ -43,7 +53,7 @@ INLINE void dot_block(const char *const *lines, const char *const *ahead, int n_
 #define STEP(j, n)                                                                        \
     do {                                                                                  \
         vec v[3];                                                                         \
-        prefetch_lines(ahead, n_ahead, j, narrow);                                        \
+        prefetch_at(ahead, j);                                        \
         UNROLL for (int c = 0; c < n_vectors; c++) v[c] = load(vectors + c * stride + j); \
         UNROLL for (int i = 0; i < 4; i++) {                                              \
             vec x = in_register(load_line(lines[i], j, n, narrow));                       \
@@ -56,13 +66,13 @@ INLINE void dot_block(const char *const *lines, const char *const *ahead, int n_
 }
 
 /* out += sum_i factor[i] * line i, for four lines. */
-INLINE void add_four(const char *const *line, const char *const *ahead, int n_ahead, bool narrow,
+INLINE void add_four(const char *const *line, lookahead ahead, bool narrow,
                      fl_int length, const real *factor, real *restrict out) {
     const char *lines[4] = {line[0], line[1], line[2], line[3]};
     vec f[4] = {splat(factor[0]), splat(factor[1]), splat(factor[2]), splat(factor[3])};
 #define STEP(j, n)                                                                            \
     do {                                                                                      \
-        prefetch_lines(ahead, n_ahead, j, narrow);                                            \
+        prefetch_at(ahead, j);                                            \
         vec sum = f[0] * load_line(lines[0], j, n, narrow);                                   \
         UNROLL for (int i = 1; i < 4; i++) sum = mul_add(f[i], load_line(lines[i], j, n, narrow), sum); \
         store(out + j, load(out + j) + sum);                                                  \
@@ -102,27 +112,26 @@ INLINE int next_block(fl_int n, int limit) { return n > 2 * limit ? limit : n > 
 /* A fused pass prefetches half of the next tile in each of its two products. */
 typedef enum { FIRST_HALF, SECOND_HALF, WHOLE_TILE } prefetch_share;
 
-#define EACH_FOUR(set, share, call)                                                       \
-    do {                                                                                  \
-        const char *const *ahead = (set)->ahead;                                          \
-        if (share == SECOND_HALF) ahead += round_up((set)->n_lines, 4) / 2;               \
-        if (FL_BITS == 64 && (set)->narrow && share == WHOLE_TILE)                        \
-            for (fl_int i = 0; i < (set)->n_lines; i += 4) call(ahead + i, 4, true);      \
-        else if (FL_BITS == 64 && (set)->narrow)                                          \
-            for (fl_int i = 0; i < (set)->n_lines; i += 4) call(ahead + i / 2, 2, true);  \
-        else if (share == WHOLE_TILE)                                                     \
-            for (fl_int i = 0; i < (set)->n_lines; i += 4) call(ahead + i, 4, false);     \
-        else                                                                              \
-            for (fl_int i = 0; i < (set)->n_lines; i += 4) call(ahead + i / 2, 2, false); \
-    } while (0)
+#define EACH_FOUR_AS(set, share, narrow, call)                                               \
+    if (share == WHOLE_TILE || set.spills)                                                   \
+        for (fl_int i = 0; i < set.n_lines; i += 4) call(look_ahead(&set, i, 4, narrow), narrow); \
+    else                                                                                     \
+        for (fl_int i = 0, skip = share == SECOND_HALF ? round_up(set.n_lines, 4) : 0; i < set.n_lines; i += 4) \
+            call(look_ahead(&set, (skip + i) / 2, 2, narrow), narrow)
+#define EACH_FOUR(set, share, call)               \
+    if (FL_BITS == 64 && set.narrow) {            \
+        EACH_FOUR_AS(set, share, true, call);     \
+    } else {                                      \
+        EACH_FOUR_AS(set, share, false, call);    \
+    }
 
 /* out[c][i] = line i . vector c. The vectors are padded with finite values. */
 static void dot_lines(line_set set, prefetch_share share, const real *vectors, fl_int stride,
                       fl_int n_vectors, real *out, fl_int out_stride) {
     if (n_vectors == 1) {
-#define CALL(ahead, n_ahead, narrow) \
-    dot_block(set.line + i, ahead, n_ahead, narrow, set.length, vectors, 0, 1, out + i, 0)
-        EACH_FOUR(&set, share, CALL);
+#define CALL(ahead, narrow) \
+    dot_block(set.line + i, ahead, narrow, set.length, vectors, 0, 1, out + i, 0)
+        EACH_FOUR(set, share, CALL)
 #undef CALL
         return;
     }
@@ -134,7 +143,7 @@ static void dot_lines(line_set set, prefetch_share share, const real *vectors, f
                 const char *const *next = i + 4 < set.n_lines ? set.line + i + 4 : set.ahead;
                 next += (c - first + 1) / 3 % 4;
 #define CALL(n) \
-    dot_block(set.line + i, next, 1, false, set.length, vectors + c * stride, stride, n, \
+    dot_block(set.line + i, (lookahead){{*next}, sizeof(real), 1}, false, set.length, vectors + c * stride, stride, n, \
               out + c * out_stride + i, out_stride)
                 size = next_block(last - c, 3);
                 size == 3 ? CALL(3) : CALL(2);
@@ -169,15 +178,15 @@ static void add_panel(const line_set *set, const real *factors, fl_int per_out, 
 static void add_lines(line_set set, prefetch_share share, const real *factors, fl_int stride,
                       fl_int n_out, real *out, fl_int out_stride) {
     if (n_out == 1) {
-#define CALL(ahead, n_ahead, narrow) \
-    add_four(set.line + i, ahead, n_ahead, narrow, set.length, factors + i, out)
-        EACH_FOUR(&set, share, CALL);
+#define CALL(ahead, narrow) \
+    add_four(set.line + i, ahead, narrow, set.length, factors + i, out)
+        EACH_FOUR(set, share, CALL)
 #undef CALL
         return;
     }
     enum { DEPTH = 256 }; /* lines taken together, so that a strip of them stays in the cache */
     for (fl_int i = 0; i < set.n_lines; i += DEPTH) {
-        line_set part = {set.line + i, NULL, least(DEPTH, set.n_lines - i), set.length, false};
+        line_set part = {.line = set.line + i, .n_lines = least(DEPTH, set.n_lines - i), .length = set.length};
         for (fl_int c = 0, size; c < n_out; c += size) {
             size = next_block(n_out - c, PANEL);
             add_panel(&part, factors + c * stride + i, stride, 1, size, out + c * out_stride, out_stride);

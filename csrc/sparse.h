@@ -97,15 +97,16 @@ INLINE void multiply_rows(const fl_matrix *X, bool wide, bool float32, fl_int fi
         span row = row_span(X, wide, i);
         fl_int horizon = (X->index ? row.end : checked) - 1;
         for (fl_int at = row.start; at < row.end; at += 4) {
-            const char *lines[4], *ahead[4];
+            const char *lines[4];
+            lookahead ahead = {.pace = sizeof *coef, .count = 4};
             double values[4];
             UNROLL for (int n = 0; n < 4; n++) {
                 fl_int here = least(at + n, row.end - 1), later = least(at + n + 12, horizon);
                 lines[n] = (const char *)(coef + k * integer_at(X->indices, wide, here));
-                ahead[n] = (const char *)(coef + k * integer_at(X->indices, wide, later));
+                ahead.start[n] = (const char *)(coef + k * integer_at(X->indices, wide, later));
                 values[n] = at + n < row.end ? value_at(X, float32, here) : 0;
             }
-            add_four(lines, ahead, 4, false, k, values, out);
+            add_four(lines, ahead, false, k, values, out);
         }
     }
 }

@@ -48,6 +48,7 @@ typedef int64_t real_bits;
 #define VECTOR_OF(type) type __attribute__((vector_size(FL_VECTOR_BYTES)))
 typedef VECTOR_OF(real) vec;
 typedef VECTOR_OF(real_bits) mask; /* all ones or all zeros in each lane, or raw bits */
+typedef VECTOR_OF(float) singles;
 typedef VECTOR_OF(double) doubles;
 typedef VECTOR_OF(uint8_t) bytes;
 typedef VECTOR_OF(uint64_t) words;
@@ -162,6 +163,15 @@ INLINE void store_first(real *p, vec v, fl_int n) {
 #endif
 }
 
+/* Runs `step(j, n)` along a length, a vector at a time. The tail goes through the same code as
+ * the body, where n is a constant. */
+#define ALONG(length, step)                                       \
+    do {                                                          \
+        fl_int j = 0;                                             \
+        for (; j + LANES <= (length); j += LANES) step(j, LANES); \
+        if (j < (length)) step(j, (length) - j);                  \
+    } while (0)
+
 /* load_first from float32 storage. */
 INLINE vec load_floats(const float *p, fl_int n) {
 #if FL_BITS == 32
@@ -253,6 +263,26 @@ INLINE bool any_lane(mask m) {
 }
 
 /* ---- Counting ---- */
+
+/* The nearest whole numbers. At the baseline, adding and removing 2^23 or 2^52 rounds whatever is
+ * smaller, and whatever is larger is whole already. */
+#if FL_VECTOR_BYTES == 64
+INLINE singles round_singles(singles x) { return X86(roundscale_ps)(x, _MM_FROUND_NO_EXC); }
+INLINE doubles round_doubles(doubles x) { return X86(roundscale_pd)(x, _MM_FROUND_NO_EXC); }
+#elif FL_VECTOR_BYTES == 32
+INLINE singles round_singles(singles x) { return X86(round_ps)(x, _MM_FROUND_NO_EXC); }
+INLINE doubles round_doubles(doubles x) { return X86(round_pd)(x, _MM_FROUND_NO_EXC); }
+#else
+#define DEFINE_ROUND(type, limit)                                                         \
+    INLINE type round_##type(type x) {                                                    \
+        words sign = (words)x & (words)(-(type){0});                                      \
+        type size = (type)((words)x ^ sign);                                              \
+        type shift = (type)((words)(limit + (type){0}) & (words)(size < limit));          \
+        return (type)((words)((size + shift) - shift) | sign);                            \
+    }
+DEFINE_ROUND(singles, 0x1p23f)
+DEFINE_ROUND(doubles, 0x1p52)
+#endif
 
 /* The sum of the eight bytes of each word. */
 INLINE words sum_bytes(bytes v) {

@@ -157,7 +157,8 @@ def evaluate(Matrix X not None, Problems problems not None, coef, intercept, bin
     # A dense chunk needs enough rows to repay a gradient of its own, and all must fit in 128 MB.
     cdef double work = X.work(k), limit = n / 64
     if X.view.indptr == NULL:
-        limit = min(max(n / (256 if k == 1 else 1024), min(4, n / 32)), max(2, 2.0**24 / k / max(d, 1)))
+        limit = n / (2048 if X.view.row_stride < X.view.col_stride else 256 if k == 1 else 1024)
+        limit = min(max(limit, min(4, n / 32)), max(2, 2.0**24 / k / max(d, 1)))
     job.n_chunks = chunks_for(work, limit)
     cdef cnp.ndarray sums = empty(job.n_chunks * k, 3, cnp.NPY_DOUBLE)
     cdef fl_int scratch = job.kernels.pass_scratch(&job.scores) + k * sizeof(fl_sums)

@@ -129,7 +129,8 @@ cdef int spread(task_function function, void *job, fl_int n_tasks, int n_threads
         return faults
 
     checked[0], stop[0] = clock() if interruptible else 0, False
-    for task in prange(n_tasks, num_threads=n_threads, schedule="dynamic",
+    # Guided keeps threads far apart, so they don't both fault in the same fresh huge page.
+    for task in prange(n_tasks, num_threads=n_threads, schedule="guided",
                        use_threads_if=n_threads > 1):
         thread = threadid()
         if not stop[0]:
