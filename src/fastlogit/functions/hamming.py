@@ -41,7 +41,11 @@ def hamming_distance(
     unit = BITS if packed else SYMBOLS
     if axis is None and (distance := count(a, b, unit)) >= 0:
         return distance
-    if isinstance(a, str | bytes) and isinstance(b, str | bytes) and isinstance(a, str) != isinstance(b, str):
+    if (
+        isinstance(a, str | bytes)
+        and isinstance(b, str | bytes)
+        and isinstance(a, str) != isinstance(b, str)
+    ):
         raise ValueError("One sequence is str and the other is bytes. Encode or decode one.")
     a, b = _same_shape(_symbols(a, "a"), _symbols(b, "b"), "a and b")
     if axis is None:
@@ -73,7 +77,8 @@ def hamming_loss(y_true: Any, y_pred: Any, *, sample_weight: ArrayLike | None = 
     >>> hamming_loss(["spam", "ham", "ham", "ham"], ["spam", "spam", "ham", "ham"])
     0.25
     """
-    if sample_weight is None and (wrong := count(y_true, y_pred, LABELS)) >= 0 and y_true.size:
+    wrong = count(y_true, y_pred, LABELS) if sample_weight is None else -1
+    if wrong >= 0 and y_true.size and 1 <= y_true.ndim <= 2:
         return wrong / y_true.size
     if not (is_sparse(y_true) and is_sparse(y_pred)):
         y_true, y_pred = (y.toarray() if is_sparse(y) else y for y in (y_true, y_pred))
@@ -123,7 +128,8 @@ def pairwise_hamming(
     B = A if B is None else as_array(B, "B")
     if A.ndim != 2 or B.ndim != 2 or A.shape[1] != B.shape[1]:
         raise ValueError(
-            f"A and B must be 2-D with rows of equal length, but have shapes {A.shape} and {B.shape}."
+            "A and B must be 2-D with rows of equal length, "
+            f"but have shapes {A.shape} and {B.shape}."
         )
     if A.shape[1] * (8 * A.itemsize if packed else 1) >= 2**31:
         raise ValueError("Rows of 2^31 positions overflow int32 counts. Use hamming_distance.")
@@ -168,7 +174,10 @@ def _rounds(a: NDArray[Any], b: NDArray[Any]) -> bool:
     """Whether NumPy's common type for the two would round some of their integers."""
     kinds = a.dtype.kind + b.dtype.kind
     return kinds in ("if", "fi", "uf", "fu", "iu", "ui") and any(
-        x.dtype.kind in "iu" and x.itemsize == 8 and x.size and max(int(x.max()), -int(x.min())) > 2**53
+        x.dtype.kind in "iu"
+        and x.itemsize == 8
+        and x.size
+        and max(int(x.max()), -int(x.min())) > 2**53
         for x in (a, b)
     )
 
@@ -194,8 +203,14 @@ def _as_one_type(a: NDArray[Any], b: NDArray[Any], unit: int) -> tuple[NDArray[A
         dtype = np.dtype(np.float32) if dtype == np.float16 else dtype
         return np.require(a, dtype.str, "CA"), np.require(b, dtype.str, "CA")
     codes: dict[Any, int] = {}  # NaN, which differs even from itself, gets a new code each time
-    values = a.ravel().tolist() + b.ravel().tolist()
-    coded = np.array([codes.setdefault(v if v == v else object(), len(codes)) for v in values], int)
+    if a.dtype.kind == b.dtype.kind and a.dtype.kind in "mM":  # tolist loses the unit, and NaT
+        values = list(np.concatenate([a.ravel(), b.ravel()]))
+    else:
+        values = a.ravel().tolist() + b.ravel().tolist()
+    try:
+        coded = np.array([codes.setdefault(v if v == v else object(), len(codes)) for v in values])
+    except TypeError as error:
+        raise ValueError(f"Some values are missing or cannot be compared: {error}") from None
     coded = coded.astype(np.min_scalar_type(len(codes)))
     return coded[: a.size].reshape(a.shape), coded[a.size :].reshape(b.shape)
 
@@ -221,4 +236,10 @@ def _kind(labels: Any) -> str:
     if labels.dtype.kind in "biuf":
         return "numbers"
     first = labels.flat[0]
-    return "strings" if isinstance(first, str) else "bytes" if isinstance(first, bytes) else "other values"
+    return (
+        "strings"
+        if isinstance(first, str)
+        else "bytes"
+        if isinstance(first, bytes)
+        else "other values"
+    )
