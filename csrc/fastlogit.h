@@ -102,8 +102,7 @@ typedef struct {
 
 /* The state of SGD for a run of coefficients, each array padded. update.h has the rules. */
 typedef struct {
-    double *dual, *root, *average, *coef, *gradient;
-    const double *scale, *last;
+    double *dual, *root, *average, *coef, *gradient, *scale, *last;
 } fl_coordinates;
 
 /* Faults are combined with |. */

@@ -49,7 +49,8 @@ INLINE bool rows_are_sound(const fl_matrix *X, bool wide, bool float32, fl_int f
             if (wide) outside |= column | (top - column);
             else top32 = (uint32_t)column > top32 ? (uint32_t)column : top32;
         }
-        sound = (int64_t)outside >= 0 && top32 <= top && top32 <= INT32_MAX;
+        sound = run.start == run.end ||
+                ((int64_t)outside >= 0 && top32 < X->n_cols && top32 <= INT32_MAX);
     }
     return sound;
 }

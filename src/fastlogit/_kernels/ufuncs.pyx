@@ -72,7 +72,9 @@ cdef void loop(char **arrays, cnp.npy_intp *n, cnp.npy_intp *strides, void *kind
     cdef double work = 3.0 * job.n * job.size
     # NumPy lets `out` trail x in the same buffer, which is safe only for a loop that runs in order.
     cdef fl_int apart = max(job.out - job.x, job.x - job.out)
-    cdef bint in_order = job.out_stride == 0 or 0 < apart < job.n * max(job.x_stride, -job.x_stride)
+    cdef bint in_place = apart == 0 and job.x_stride == job.out_stride
+    cdef bint in_order = job.out_stride == 0 or (
+        not in_place and apart < job.n * max(job.x_stride, -job.x_stride))
     cdef int n_threads = 1 if in_order else threads_for(work)
     if job.size > 8:
         map_long_doubles(&job)

@@ -40,6 +40,8 @@ def softmax(z: ArrayLike, axis: int | None = -1) -> NDArray[np.floating]:
     axis = normalize_axis_index(axis, z.ndim)
     if z.ndim > 1 and z.flags.fnc:
         return softmax(z.T, z.ndim - 1 - axis).T
+    if z.shape[axis] > 2**14 and axis < z.ndim - 1:  # a tile of such columns would outgrow the cache
+        return np.moveaxis(kernels.softmax(np.ascontiguousarray(np.moveaxis(z, axis, -1), _result_type(z)), z.ndim - 1), -1, axis)
     return kernels.softmax(np.ascontiguousarray(z, _result_type(z)), axis)
 
 
@@ -133,7 +135,7 @@ def loss_and_grad(
     y : array-like
         As for `cross_entropy`, with logits ``X @ coef.T + intercept``.
     coef : array-like of shape (d,), (d, 1) or (k, d)
-        The arithmetic is float32 if both it and a dense ``X`` are, and otherwise float64.
+        If it and a dense ``X`` are float32, so is the arithmetic, unless large terms would cancel.
     intercept : float or array-like of shape (k,), default=0.0
     sample_weight : array-like of shape (m,), optional
 
@@ -162,7 +164,7 @@ def loss_and_grad(
     k = len(lines)
     offsets = np.empty(k)
     try:
-        offsets[:] = intercept
+        offsets[:] = intercept if isinstance(intercept, float) else as_real([] if intercept is None else intercept, "intercept")
     except ValueError:
         raise ValueError(f"intercept must be one number or {k}, but it is {intercept!r}.") from None
     if y.shape not in ((n_rows,), (n_rows, k)) or not n_rows:
@@ -174,7 +176,9 @@ def loss_and_grad(
         problems = [(k, y, -1, weights, scale, None)]
     else:
         problems = [(1, column, -1, weights, scale, None) for column in y.T]
-    float32 = X.dtype == FLOAT32 == coef.dtype
+    # A column with a large offset gives a large term in every row, which cancels in float32.
+    float32 = X.dtype == FLOAT32 == coef.dtype and not matrix.sparse and X.size > 2**14
+    float32 = float32 and np.abs(lines * X[n_rows // 2]).max() < 64
     sums, gradient = evaluate(matrix, Problems(problems, matrix), lines, offsets, float32)
     loss = (sums.item(0) if y.ndim == 1 else float(sums[:, 0].sum())) / y.size
     if loss != loss:

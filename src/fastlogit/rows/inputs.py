@@ -1,5 +1,6 @@
 """Users' arrays and sparse matrices, in a form that the kernels can read in place."""
 
+from mmap import mmap
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,13 @@ from fastlogit._kernels.logits import summarise
 def is_sparse(X: object) -> bool:
     """Whether X is a SciPy sparse matrix or array, found without importing SciPy."""
     return hasattr(X, "tocsr")
+
+
+def is_mapped(X: Any) -> bool:
+    """Whether an array is a view of a file."""
+    while isinstance(X, np.ndarray):
+        X = X.base
+    return isinstance(X, mmap)
 
 
 def as_array(values: Any, name: str) -> NDArray[Any]:

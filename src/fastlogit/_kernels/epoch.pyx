@@ -1,0 +1,343 @@
+"""One epoch of SGD.
+
+Dense rows go to a few lanes. Each trains its own copy of the state on a window of rows, and the
+copies are then averaged. Sparse rows have one lane, while a second thread prepares the next window.
+The number of lanes follows from the shape of X alone, so threads never change the result.
+"""
+cimport numpy as cnp
+from cpython.exc cimport PyErr_CheckSignals
+from libc.stdint cimport INT32_MAX, int32_t, int64_t, uint64_t
+from libc.stdlib cimport free, malloc
+from libc.string cimport memcpy, memset
+
+from fastlogit._kernels cimport core
+from fastlogit._kernels.arrays cimport Matrix, Problems, empty, raise_faults
+from fastlogit._kernels.core cimport fl_int, fl_matrix, fl_padded, fl_pass, fl_sums
+from fastlogit._kernels.order cimport Order, list_window, plan_order, shuffle_window
+from fastlogit._kernels.runtime cimport reals, run
+from fastlogit._kernels.state cimport Panel, Rule, State, lay_out, panel_bytes, update_coef
+
+cnp.import_array()
+
+cdef enum:
+    MAX_LANES = 8
+    OUT_OF_MEMORY = 1 << 20
+
+cdef double[4] TUNE = [1, 3, 1, 0]
+
+
+def tune(a, b, c, d):
+    TUNE[0], TUNE[1], TUNE[2], TUNE[3] = a, b, c, d
+
+from libc.math cimport pow
+
+cdef struct Lane:
+    Panel panel
+    fl_sums *sums
+    float *narrow_coef
+    int64_t *rows
+    int64_t *places
+    char *copy
+    double loss
+    char padding[64]
+
+# A window of sparse rows in the order of visit, each batch with its columns renumbered from 0.
+cdef struct Prepared:
+    fl_int n_rows, capacity, widest
+    int64_t *rows
+    int32_t *indptr
+    int32_t *starts  # where each batch's list begins in `columns`
+    int32_t *indices
+    int32_t *columns
+    double *values
+
+cdef struct Epoch:
+    void *state
+    const Rule *rule
+    fl_pass scores
+    Order order
+    fl_int batch, turn, n_lanes
+    bint float32, staged, mapped
+    Lane lanes[MAX_LANES]
+    Prepared windows[2]
+    int32_t *slots
+
+
+cdef void centre_gradient(Panel *panel, const fl_sums *sums, fl_int k) noexcept nogil:
+    cdef double *gradient = panel.weights.gradient
+    cdef fl_int c, j
+    for c in range(k):
+        if panel.centred and panel.per_column == 1:
+            reals(False).add_and_dot(gradient + c * panel.per_score, -sums[c].residual,
+                                     panel.centre, NULL, panel.n_columns)
+        elif panel.centred:
+            for j in range(panel.n_columns):
+                gradient[c + j * k] -= sums[c].residual * panel.centre[j]
+        for j in range(panel.n_constant):  # all that is left of theirs is rounding
+            gradient[c * panel.per_score + panel.constant[j] * panel.per_column] = 0
+
+
+cdef void step(Epoch *epoch, Lane *lane, fl_pass *scores, fl_int first, fl_int last,
+               char *scratch) noexcept nogil:
+    """Take one step on the rows [first, last), whose columns are all in the lane's panel."""
+    cdef const Rule *rule = epoch.rule
+    cdef Panel *panel = &lane.panel
+    cdef fl_int k = rule.n_scores, n = last - first, i
+    cdef double gain, before = panel.clock.now
+    cdef double *coef = panel.weights.coef
+    cdef float *narrow = lane.narrow_coef
+    update_coef(rule, panel)
+    scores.coef, scores.intercept = coef, panel.offsets
+    if epoch.float32:
+        for i in range(panel.size):
+            narrow[i] = coef[i]
+        scores.coef = narrow
+    memset(lane.sums, 0, k * sizeof(fl_sums))
+    reals(epoch.float32).accumulate(scores, first, last, scratch, lane.sums, panel.weights.gradient)
+    centre_gradient(panel, lane.sums, k)
+    for i in range(k):
+        lane.loss += lane.sums[i].loss
+        panel.intercepts.gradient[i] = lane.sums[i].residual if rule.fit_intercept else 0
+
+    panel.clock.rows += n
+    if rule.adaptive:
+        # Later steps weigh more, and much more in the average, so the poor start is forgotten.
+        gain = pow(panel.clock.rows, TUNE[0])
+        panel.clock.penalty += gain * n
+        panel.clock.now += pow(panel.clock.rows, TUNE[1]) * n
+        reals(False).adaptive_step(&panel.weights, panel.size, gain, before, panel.clock.now)
+        reals(False).adaptive_step(&panel.intercepts, k, gain, before, panel.clock.now)
+    else:
+        panel.clock.now += 1
+        reals(False).constant_step(&panel.weights, panel.size, rule.step / n, rule.step * rule.l1,
+                                   rule.step * rule.l2)
+        reals(False).constant_step(&panel.intercepts, k, rule.step / n, 0, 0)
+    panel.weights.last = NULL
+
+
+cdef void read_in_order(const fl_matrix *X, const int64_t *rows, fl_int n) noexcept nogil:
+    """Touch a memory map's pages in rising order, which the system turns into long reads."""
+    cdef const volatile char *row
+    cdef fl_int i, page
+    for i in range(n):
+        row = X.data + rows[i] * X.row_stride
+        for page in range((X.n_cols - 1) * X.col_stride // 4096 + 1):
+            row[4096 * page]
+
+
+cdef fl_pass dense_window(Epoch *epoch, Lane *lane, fl_int n) noexcept nogil:
+    """The pass over a lane's window: in place, or over a copy with contiguous rows."""
+    cdef fl_pass scores = epoch.scores
+    scores.X.index, scores.X.n_rows, scores.label_index = lane.rows, n, lane.rows
+    if epoch.staged:
+        scores.X.data, scores.X.index = lane.copy, lane.places
+        scores.X.dtype = core.FL_F32 if epoch.float32 else core.FL_F64
+        scores.X.col_stride = 4 if epoch.float32 else 8
+        scores.X.row_stride = scores.X.n_cols * scores.X.col_stride
+    return scores
+
+
+cdef int train_dense_window(void *pointer, fl_int number, char *scratch) noexcept nogil:
+    cdef Epoch *epoch = <Epoch *>pointer
+    cdef Lane *lane = &epoch.lanes[number]
+    cdef fl_int turn = epoch.turn + number, n = list_window(&epoch.order, turn, lane.rows), i
+    cdef fl_matrix source = epoch.scores.X
+    cdef fl_pass scores = dense_window(epoch, lane, n)
+    if epoch.staged:
+        source.index, source.n_rows = lane.rows, n
+        if reals(epoch.float32).copy_rows(&source, 0, n, lane.copy, source.n_cols):
+            return core.FL_BROKEN_CSR
+        for i in range(n):
+            lane.places[i] = i
+    elif epoch.mapped:
+        read_in_order(&source, lane.rows, n)
+    shuffle_window(&epoch.order, turn, lane.rows, lane.places if epoch.staged else NULL, n)
+    cdef fl_int size = epoch.batch
+    for i in range((n + size - 1) // size):
+        step(epoch, lane, &scores, i * size, min(n, (i + 1) * size), scratch)
+    return 0
+
+
+cdef void average(double **arrays, fl_int n_arrays, fl_int size) noexcept nogil:
+    cdef fl_int i
+    reals(False).add_and_dot(arrays[0], 1.0 / n_arrays - 1, arrays[0], NULL, size)
+    for i in range(1, n_arrays):
+        reals(False).add_and_dot(arrays[0], 1.0 / n_arrays, arrays[i], NULL, size)
+    for i in range(1, n_arrays):
+        memcpy(arrays[i], arrays[0], size * sizeof(double))
+
+
+cdef void merge_lanes(Epoch *epoch) noexcept nogil:
+    """Replace each lane's accumulators and clock with their means over the lanes."""
+    cdef double *arrays[5][MAX_LANES]
+    cdef Panel *panel = NULL
+    cdef fl_int i
+    for i in range(epoch.n_lanes):
+        panel = &epoch.lanes[i].panel
+        arrays[0][i], arrays[1][i] = panel.weights.dual, panel.weights.root
+        arrays[2][i], arrays[3][i] = panel.weights.average, panel.intercepts.dual
+        arrays[4][i] = <double *>&panel.clock
+    for i in range(3):
+        average(arrays[i], epoch.n_lanes, panel.size)
+    average(arrays[3], epoch.n_lanes, 3 * fl_padded(epoch.rule.n_scores))
+    average(arrays[4], epoch.n_lanes, 3)
+
+
+cdef int dense_epoch(Epoch *epoch, State state, double work) except -1:
+    cdef fl_int d = state.n_cols, k = epoch.rule.n_scores, n = epoch.order.max_window, i
+    cdef fl_int size = fl_padded(panel_bytes(d, k) // 8 + k * fl_padded(d) // 2 + 3 * k + 2 * n)
+    cdef fl_int copy_size = fl_padded(n * d // (2 if epoch.float32 else 1) + 1) if epoch.staged else 0
+    cdef cnp.ndarray memory = empty(1, epoch.n_lanes * (size + copy_size) + 8, cnp.NPY_DOUBLE)
+    cdef char *start = memory.data + (-<size_t>memory.data) % 64
+    cdef Lane *lane
+    for i in range(epoch.n_lanes):
+        lane = &epoch.lanes[i]
+        lane.copy = start + 8 * i * (size + copy_size)
+        lay_out(&lane.panel, lane.copy + 8 * copy_size, d, k)
+        lane.narrow_coef = <float *>(lane.copy + 8 * copy_size + panel_bytes(d, k))
+        lane.sums = <fl_sums *>(lane.narrow_coef + k * fl_padded(d))
+        lane.rows = <int64_t *>(lane.sums + k)
+        lane.places = lane.rows + n
+        state.open(&lane.panel)
+        state.gather(&lane.panel, NULL, 0, d, True)
+
+    cdef fl_pass largest = dense_window(epoch, &epoch.lanes[0], n)
+    cdef fl_int scratch = reals(epoch.float32).pass_scratch(&largest)
+    while epoch.turn < epoch.order.n_windows:
+        raise_faults(run(train_dense_window, epoch, epoch.n_lanes,
+                         work * epoch.n_lanes / epoch.order.n_windows, scratch))
+        if epoch.n_lanes > 1:
+            merge_lanes(epoch)
+        epoch.turn += epoch.n_lanes
+        if epoch.turn < epoch.order.n_windows:
+            PyErr_CheckSignals()
+    state.put_back(&epoch.lanes[0].panel, NULL)
+    state.close(&epoch.lanes[0].panel)
+    return 0
+
+
+cdef int prepare_window(Epoch *epoch, Prepared *window, fl_int turn) noexcept nogil:
+    cdef fl_matrix X = epoch.scores.X
+    cdef fl_int n = list_window(&epoch.order, turn, window.rows), size = 1, i, length, n_columns
+    for i in range(n):
+        length = ((<int64_t *>X.indptr)[window.rows[i] + 1] - (<int64_t *>X.indptr)[window.rows[i]]
+                  if X.wide_indices else
+                  <fl_int>(<int32_t *>X.indptr)[window.rows[i] + 1] - (<int32_t *>X.indptr)[window.rows[i]])
+        if not 0 <= length <= X.n_stored:
+            return core.FL_BROKEN_CSR
+        size += length
+    if size > window.capacity:
+        free(window.values)
+        window.capacity = size + size // 8
+        window.values = <double *>malloc(16 * window.capacity) if size < INT32_MAX else NULL
+        if window.values == NULL:
+            return OUT_OF_MEMORY
+        window.indices = <int32_t *>(window.values + window.capacity)
+        window.columns = window.indices + window.capacity
+
+    shuffle_window(&epoch.order, turn, window.rows, NULL, n)
+    X.index, X.n_rows = window.rows, n
+    window.n_rows, window.widest, window.indptr[0], window.starts[0] = n, 0, 0, 0
+    for i in range((n + epoch.batch - 1) // epoch.batch):
+        n_columns = reals(False).compact(
+            &X, i * epoch.batch, min(n, (i + 1) * epoch.batch), epoch.slots,
+            window.indptr + i * epoch.batch, window.indices, window.values,
+            window.columns + window.starts[i])
+        if n_columns < 0:
+            return core.FL_BROKEN_CSR
+        window.starts[i + 1] = window.starts[i] + n_columns
+        window.widest = max(window.widest, n_columns)
+    return 0
+
+
+cdef void train_sparse_window(Epoch *epoch, Prepared *window, char *scratch) noexcept nogil:
+    cdef Lane *lane = &epoch.lanes[0]
+    cdef fl_pass scores = epoch.scores
+    cdef fl_int n = window.n_rows, k = epoch.rule.n_scores, i
+    cdef const int32_t *columns
+    scores.X = fl_matrix(<char *>window.values, core.FL_F64, n, 0, 0, 0, window.indptr,
+                         window.indices, False, window.indptr[n], NULL)
+    scores.label_index = window.rows
+    lay_out(&lane.panel, scratch, window.widest, k)
+    scratch += panel_bytes(window.widest, k)
+    (<State>epoch.state).open(&lane.panel)
+    for i in range((n + epoch.batch - 1) // epoch.batch):
+        columns, scores.X.n_cols = window.columns + window.starts[i], window.starts[i + 1] - window.starts[i]
+        (<State>epoch.state).gather(&lane.panel, columns, 0, scores.X.n_cols, False)
+        step(epoch, lane, &scores, i * epoch.batch, min(n, (i + 1) * epoch.batch), scratch)
+        (<State>epoch.state).put_back(&lane.panel, columns)
+    (<State>epoch.state).close(&lane.panel)
+
+
+cdef int sparse_stage(void *pointer, fl_int stage, char *scratch) noexcept nogil:
+    """Stage 0 trains on the window before epoch.turn, while stage 1 prepares that one."""
+    cdef Epoch *epoch = <Epoch *>pointer
+    if stage == 0 and epoch.turn > 0:
+        train_sparse_window(epoch, &epoch.windows[(epoch.turn - 1) % 2], scratch)
+    if stage == 1 and epoch.turn < epoch.order.n_windows:
+        return prepare_window(epoch, &epoch.windows[epoch.turn % 2], epoch.turn)
+    return 0
+
+
+cdef int sparse_epoch(Epoch *epoch, State state, double work) except -1:
+    cdef fl_int k = epoch.rule.n_scores, n = epoch.order.max_window + 1, i
+    cdef cnp.ndarray memory = empty(1, 4 * n + 3 * k, cnp.NPY_INT64)
+    cdef fl_int scratch = reals(False).pass_scratch(&epoch.scores)
+    cdef int faults
+    for i in range(2):
+        epoch.windows[i].rows = <int64_t *>memory.data + 2 * n * i
+        epoch.windows[i].indptr = <int32_t *>(epoch.windows[i].rows + n)
+        epoch.windows[i].starts = epoch.windows[i].indptr + n
+    epoch.lanes[0].sums, epoch.slots = <fl_sums *>(<int64_t *>memory.data + 4 * n), state.free_slots()
+    try:
+        while epoch.turn <= epoch.order.n_windows:
+            faults = run(sparse_stage, epoch, 2, work / epoch.order.n_windows,
+                         scratch + panel_bytes(epoch.windows[(epoch.turn + 1) % 2].widest, k))
+            if faults & OUT_OF_MEMORY:
+                raise MemoryError("A batch of sparse rows is too large. Lower batch_size.")
+            raise_faults(faults)
+            epoch.turn += 1
+            if epoch.turn < epoch.order.n_windows:
+                PyErr_CheckSignals()
+    finally:
+        free(epoch.windows[0].values)
+        free(epoch.windows[1].values)
+    return 0
+
+
+def run_epoch(State state not None, Matrix X not None, Problems problems not None, fl_int batch,
+              bint shuffle, uint64_t seed, bint densify=False, bint float32=False, bint mapped=False):
+    """Step through all rows of X once, adding their losses, as they were met, to state.loss.
+
+    `densify` treats CSR rows as dense ones, `float32` does dense arithmetic in that type, and
+    `mapped` says that X may be on disk.
+    """
+    cdef Epoch epoch
+    cdef fl_int n = X.view.n_rows, d = X.view.n_cols, k = state.rule.n_scores, window, length, i
+    cdef bint sparse = X.view.indptr != NULL and not densify
+    cdef double work = 2 * X.work(k)
+    if d != state.n_cols or problems.n_scores != k or batch < 1 or n < 1:
+        raise ValueError("These rows and problems do not match the state of SGD.")
+    memset(&epoch, 0, sizeof(Epoch))
+    epoch.state, epoch.rule, epoch.batch = <void *>state, &state.rule, min(batch, n)
+    epoch.scores.X, epoch.scores.n_scores = X.view, k
+    epoch.scores.problems, epoch.scores.n_problems = problems.items, problems.count
+    epoch.float32, epoch.n_lanes = float32 and not sparse, 1
+    epoch.staged = not sparse and (X.view.indptr != NULL or 0 < X.view.row_stride < X.view.col_stride)
+    epoch.mapped = mapped and not (sparse or epoch.staged) and X.view.col_stride > 0
+    if shuffle and state.rule.adaptive and not sparse:
+        while epoch.n_lanes < MAX_LANES and work > 2e7 * epoch.n_lanes and n > 4096 * epoch.n_lanes**3 * TUNE[2]:
+            epoch.n_lanes *= 2
+
+    # A window is 64 runs: of 32 rows in memory, and of half a megabyte on disk.
+    length = max(32, 2**19 // max(1, X.view.row_stride)) if epoch.mapped else 32
+    window = min(64 * length, 2**16, max(64, <fl_int>(2.0**21 * n / max(1, X.n_values()))) if epoch.staged or sparse else n)
+    window = (window + epoch.batch - 1) // epoch.batch * epoch.batch
+    epoch.order = plan_order(&X.view, window, min(length, max(1, window // 64)), epoch.n_lanes, shuffle,
+                             seed + <uint64_t>state.clock.rows)
+    if sparse:
+        sparse_epoch(&epoch, state, work)
+    else:
+        dense_epoch(&epoch, state, work)
+    for i in range(epoch.n_lanes):
+        state.loss += epoch.lanes[i].loss

@@ -1,0 +1,347 @@
+"""What SGD remembers between batches: column statistics, and each coefficient's accumulators.
+
+A column has one record, so a sparse batch touches a cache line or two for each column in it:
+
+    centre, spread, stamp, dual[k], root[k], average[k]
+
+The intercepts have a last record of the same form. csrc/update.h explains the accumulators.
+"""
+import numpy as np
+
+from libc.math cimport sqrt
+from libc.string cimport memset
+
+from fastlogit._kernels cimport core
+from fastlogit._kernels.arrays cimport Matrix, empty, raise_faults
+from fastlogit._kernels.core cimport fl_matrix, fl_padded
+from fastlogit._kernels.runtime cimport reals, run
+
+from fastlogit._kernels.moments import survey
+
+cnp.import_array()
+
+cdef extern from * nogil:
+    void __builtin_prefetch(const void *address)
+
+cdef enum:
+    CENTRE, SPREAD, STAMP, HEADER  # the start of a record
+cdef enum:
+    WEIGHT, FIRST, SECOND, N_MOMENTS  # a column's sums, about `pivot`, which is the first row seen
+cdef enum:
+    SEEN_ROWS = 3, SEEN_WEIGHT, SEEN_VALUES, N_TOTALS  # `totals` begins with the Clock
+cdef enum:
+    READ_OUT = 512  # columns at a time
+
+TUNE = np.array([2.0, 1.0, 0.0])
+
+
+cdef fl_int panel_bytes(fl_int n_columns, fl_int n_scores) noexcept nogil:
+    cdef fl_int width = fl_padded(n_columns) + 16
+    return 8 * ((7 * n_scores + 2) * width + 8 * fl_padded(n_scores))
+
+
+cdef double *lay_out_run(fl_coordinates *run, double *memory, fl_int size) noexcept nogil:
+    run.dual, run.root, run.average = memory, memory + size, memory + 2 * size
+    run.coef, run.gradient = memory + 3 * size, memory + 4 * size
+    run.scale, run.last = memory + 5 * size, memory + 6 * size
+    return memory + 7 * size
+
+
+cdef void lay_out(Panel *panel, char *memory, fl_int n_columns, fl_int n_scores) noexcept nogil:
+    """Share panel_bytes of memory among a panel's arrays."""
+    cdef fl_int width = fl_padded(n_columns) + 16
+    panel.offsets = lay_out_run(&panel.intercepts, <double *>memory, fl_padded(n_scores))
+    panel.centre = lay_out_run(&panel.weights, panel.offsets + fl_padded(n_scores), width * n_scores)
+    panel.constant, panel.stamps = <int32_t *>(panel.centre + width), panel.weights.last
+    panel.intercepts.last = NULL
+
+
+cdef void update_coef(const Rule *rule, Panel *panel) noexcept nogil:
+    """Bring the coefficients up to the clock, and find the intercepts that undo the centring."""
+    cdef fl_int c, j, k = rule.n_scores
+    cdef double *coef = panel.weights.coef
+    if rule.adaptive:
+        reals(False).adaptive_coef(&panel.weights, panel.size, rule.l1 * panel.clock.penalty,
+                                   rule.l2 * panel.clock.penalty)
+        reals(False).adaptive_coef(&panel.intercepts, k, 0, 0)
+    else:
+        reals(False).constant_coef(&panel.weights, panel.size, rule.step * rule.l1,
+                                   rule.step * rule.l2, panel.clock.now)
+        reals(False).constant_coef(&panel.intercepts, k, 0, 0, 0)
+    for c in range(k):
+        panel.offsets[c] = panel.intercepts.coef[c]
+        if panel.centred and panel.per_column == 1:
+            panel.offsets[c] -= reals(False).add_and_dot(coef + c * panel.per_score, 0, NULL,
+                                                         panel.centre, panel.n_columns)
+        elif panel.centred:
+            for j in range(panel.n_columns):
+                panel.offsets[c] -= coef[c + j * k] * panel.centre[j]
+
+
+cdef class State:
+    """SGD's state for n_cols columns and n_scores scores, from scratch or from `arrays`."""
+
+    def __init__(self, fl_int n_cols, fl_int n_scores, arrays=None):
+        self.n_cols, self.rule.n_scores, self.width = n_cols, n_scores, HEADER + 3 * n_scores
+        if n_cols >= 2**31 - 16:
+            raise ValueError(f"SGD takes fewer than 2^31 columns, but X has {n_cols}.")
+        shapes = (n_cols + 1, self.width), (n_cols, N_MOMENTS), (n_cols,), (N_TOTALS,)
+        if arrays is not None and tuple([array.shape for array in arrays]) != shapes:
+            raise ValueError("The saved state of SGD does not match the model's shape.")
+        self.records, self.moments, self.pivot, self.totals = (
+            [np.zeros(shape) for shape in shapes] if arrays is None
+            else [np.array(array, np.float64, order="C") for array in arrays])
+        self.record_data, self.clock = <double *>self.records.data, <Clock *>self.totals.data
+
+    @property
+    def arrays(self):
+        return self.records, self.moments, self.pivot, self.totals
+
+    @property
+    def n_scores(self):
+        return self.rule.n_scores
+
+    @property
+    def rows_stepped(self):
+        return self.clock.rows
+
+    @property
+    def rows_observed(self):
+        return (<double *>self.totals.data)[SEEN_ROWS]
+
+    @property
+    def standardisation(self):
+        """Each column's centre and spread."""
+        return self.records[:self.n_cols, CENTRE], self.records[:self.n_cols, SPREAD]
+
+    def __reduce__(self):
+        return State, (self.n_cols, self.rule.n_scores, self.arrays), (self.settings, self.loss)
+
+    def __setstate__(self, extras):
+        settings, self.loss = extras
+        if settings:
+            self.configure(*settings)
+
+    def configure(self, eta0, double l1, double l2, bint fit_intercept):
+        """Set the rule: constant steps of eta0, or adaptive ones if it is None."""
+        cdef double *totals = <double *>self.totals.data
+        self.settings = eta0, l1, l2, fit_intercept
+        self.rule.adaptive, self.rule.fit_intercept = eta0 is None, fit_intercept
+        self.rule.l1, self.rule.l2 = l1, l2
+        # A step of this size in every standardised column of a row moves its score by about 2.
+        self.rule.step = eta0 if eta0 is not None else (
+            TUNE[0] / sqrt(max(1, totals[SEEN_VALUES] / max(1, totals[SEEN_ROWS]))))
+
+    cdef int32_t *free_slots(self) except NULL:
+        """Zeros for the core's `compact`, kept so that a small batch costs nothing per column."""
+        if self.slots is None:
+            self.slots = np.zeros(self.n_cols, np.int32)
+        return <int32_t *>self.slots.data
+
+    def observe(self, Matrix X not None, weights, double total_weight):
+        """Add rows to the column statistics. If it raises, nothing has changed."""
+        cdef double *totals = <double *>self.totals.data
+        cdef double *moments = <double *>self.moments.data
+        cdef double *pivot = <double *>self.pivot.data
+        cdef cnp.ndarray columns = None, centre = self.pivot
+        cdef fl_int n = self.n_cols, i, j
+        cdef double n_values = X.n_values()
+        cdef Matrix part = X
+        if X.view.n_cols != n or X.view.n_rows == 0:
+            raise ValueError(f"Expected some rows of {n} columns, but got shape {X.shape}.")
+        if totals[SEEN_ROWS] == 0:
+            raise_faults(reals(False).copy_rows(&X.view, 0, 1, pivot, n))
+        if X.view.indptr != NULL and X.view.index == NULL and 0 < X.view.n_stored < n:
+            part, columns = self.compacted(X)
+            n, centre = part.view.n_cols, empty(1, part.view.n_cols, cnp.NPY_DOUBLE)
+            for i in range(n):
+                (<double *>centre.data)[i] = pivot[(<int32_t *>columns.data)[i]]
+
+        stored, first, second = survey(part, weights, centre)
+        for i in range(n):
+            if not item(second, i) < 1e200:
+                raise_faults(core.FL_NOT_FINITE)
+        totals[SEEN_ROWS] += X.view.n_rows
+        totals[SEEN_WEIGHT] += total_weight
+        totals[SEEN_VALUES] += n_values
+        for i in range(n):
+            j = i if columns is None else (<int32_t *>columns.data)[i]
+            if stored is not None and item(stored, i) == 0 and moments[j * N_MOMENTS + WEIGHT] == 0:
+                continue  # so the pages of unused columns are never written
+            moments[j * N_MOMENTS + WEIGHT] += total_weight if stored is None else item(stored, i)
+            moments[j * N_MOMENTS + FIRST] += item(first, i)
+            moments[j * N_MOMENTS + SECOND] += item(second, i)
+            self.standardise(j)
+        self.configure(*self.settings)
+
+    cdef tuple compacted(self, Matrix X):
+        """X without its empty columns, and which columns are left."""
+        cdef fl_int n = X.view.n_rows, size = X.view.n_stored + 1
+        cdef cnp.ndarray integers = empty(1, n + 1 + 2 * size, cnp.NPY_INT32)
+        cdef cnp.ndarray values = empty(1, size, cnp.NPY_DOUBLE)
+        cdef int32_t *columns = <int32_t *>integers.data
+        cdef int32_t *indptr = columns + size
+        indptr[0] = 0
+        cdef fl_int n_columns = reals(False).compact(&X.view, 0, n, self.free_slots(), indptr,
+                                                     indptr + n + 1, <double *>values.data, columns)
+        raise_faults(core.FL_BROKEN_CSR if n_columns < 0 else 0)
+        cdef Matrix part = Matrix.__new__(Matrix)
+        part.view = fl_matrix(values.data, core.FL_F64, n, n_columns, 0, 0, indptr, indptr + n + 1,
+                              False, indptr[n], NULL)
+        part.n_source_rows, part.buffers = n, (integers, values)
+        return part, integers
+
+    cdef void standardise(self, fl_int j) noexcept nogil:
+        """Only a column that every row stores is centred: centring others would fill them in."""
+        cdef double *moments = <double *>self.moments.data + j * N_MOMENTS
+        cdef double *record = self.record_data + j * self.width
+        cdef double shift = moments[FIRST] / moments[WEIGHT]
+        cdef double mean = (<double *>self.pivot.data)[j] + shift
+        cdef double variance = max(0, moments[SECOND] / moments[WEIGHT] - shift * shift)
+        if self.rule.fit_intercept and moments[WEIGHT] > (<double *>self.totals.data)[SEEN_WEIGHT] * (1 - 1e-9):
+            record[CENTRE], record[SPREAD] = mean, sqrt(variance)
+        else:
+            record[CENTRE], record[SPREAD] = 0, sqrt(variance + mean * mean)
+
+    cdef void open(self, Panel *panel) noexcept nogil:
+        """Load the clock and the intercepts."""
+        cdef fl_int c, k = self.rule.n_scores
+        cdef double *record = self.record_data + self.n_cols * self.width + HEADER
+        memset(panel.intercepts.dual, 0, 6 * fl_padded(k) * sizeof(double))
+        panel.clock = self.clock[0]
+        for c in range(k):
+            panel.intercepts.dual[c], panel.intercepts.root[c] = record[c], record[k + c]
+            panel.intercepts.average[c], panel.intercepts.scale[c] = record[2 * k + c], 1
+
+    cdef void close(self, Panel *panel) noexcept nogil:
+        cdef fl_int c, k = self.rule.n_scores
+        cdef double *record = self.record_data + self.n_cols * self.width + HEADER
+        self.clock[0] = panel.clock
+        for c in range(k):
+            record[c], record[k + c] = panel.intercepts.dual[c], panel.intercepts.root[c]
+            record[2 * k + c] = panel.intercepts.average[c]
+
+    cdef void gather(self, Panel *panel, const int32_t *columns, fl_int first, fl_int n,
+                     bint by_score) noexcept nogil:
+        """Load n columns: those listed, or those from `first` on. Dense rows want them by score."""
+        cdef fl_int k = self.rule.n_scores, width = self.width, i, c, at, n_constant = 0
+        cdef fl_int per_score = fl_padded(n) if by_score else 1, per_column = 1 if by_score else k
+        cdef fl_int size = fl_padded(n) * k if by_score else fl_padded(n * k)
+        cdef double inverse_step = 1 / self.rule.step, scale
+        cdef bint adaptive = self.rule.adaptive, centred = False
+        cdef const double *records = self.record_data + first * width
+        cdef const double *record
+        panel.weights.last = panel.stamps
+        cdef fl_coordinates run = panel.weights
+        for c in range(k if by_score else 1):  # the padding
+            for at in range(c * per_score + n * per_column, (c + 1) * per_score if by_score else size):
+                run.dual[at] = run.root[at] = run.average[at] = run.scale[at] = run.last[at] = 0
+        memset(run.gradient, 0, size * sizeof(double))
+        for i in range(n):
+            record = records + (columns[i] if columns else i) * width
+            if columns and i + 16 < n:
+                __builtin_prefetch(records + columns[i + 16] * width)
+                __builtin_prefetch(records + columns[i + 16] * width + width - 1)
+            panel.centre[i], scale = record[CENTRE], record[SPREAD] * inverse_step
+            centred |= record[CENTRE] != 0
+            if scale == 0:
+                panel.constant[n_constant], scale = i, inverse_step
+                n_constant += 1
+            for c in range(k):
+                at = c * per_score + i * per_column
+                run.dual[at], run.root[at] = record[HEADER + c], record[HEADER + k + c]
+                run.average[at] = record[HEADER + 2 * k + c]
+                run.scale[at], run.last[at] = scale, record[STAMP]
+        panel.n_columns, panel.size, panel.per_score, panel.per_column = n, size, per_score, per_column
+        panel.centred, panel.n_constant = centred and adaptive, n_constant * adaptive
+
+    cdef void put_back(self, Panel *panel, const int32_t *columns) noexcept nogil:
+        """Store the columns of a panel that has just taken a step."""
+        cdef fl_int k = self.rule.n_scores, width = self.width, i, c, at
+        cdef Panel own = panel[0]
+        cdef double *records = self.record_data
+        cdef double *record
+        for i in range(own.n_columns):
+            record = records + (columns[i] if columns else i) * width
+            record[STAMP] = own.clock.now
+            for c in range(k):
+                at = c * own.per_score + i * own.per_column
+                record[HEADER + c], record[HEADER + k + c] = own.weights.dual[at], own.weights.root[at]
+                record[HEADER + 2 * k + c] = own.weights.average[at]
+
+    cdef void forget_centres(self) noexcept nogil:
+        """Stop centring the columns that a small sparse batch has since left out."""
+        cdef fl_int j
+        for j in range(self.n_cols):
+            if (<double *>self.pivot.data)[j] != 0 and (<double *>self.moments.data)[j * N_MOMENTS + WEIGHT] != 0:
+                self.standardise(j)
+
+    def coefficients(self):
+        """The model as a (d + 1, k) array, the intercepts last. Adaptive steps are averaged."""
+        cdef fl_int d = self.n_cols, k = self.rule.n_scores, n_tasks = d // READ_OUT + 1, c, task
+        cdef cnp.ndarray point = empty(d + 1, k, cnp.NPY_DOUBLE), shifts = empty(n_tasks, k, cnp.NPY_DOUBLE)
+        cdef ReadOut job = ReadOut(<void *>self, <double *>point.data, <double *>shifts.data)
+        self.forget_centres()
+        run(read_out, &job, n_tasks, 64.0 * d * k, panel_bytes(min(d, READ_OUT), k))
+        for c in range(k):
+            job.point[d * k + c] = 0
+            for task in range(n_tasks):
+                job.point[d * k + c] += job.shifts[task * k + c]
+        return point
+
+    def assign(self, point):
+        """Make `point` both the present coefficients and their average so far."""
+        cdef fl_int k = self.rule.n_scores
+        self.forget_centres()
+        records = self.records
+        dual, root, average = (records[:, HEADER + i * k:HEADER + (i + 1) * k] for i in range(3))
+        if not self.rule.adaptive:
+            dual[:], records[:, STAMP] = point, self.clock.now
+            return
+        spread = records[:, SPREAD:SPREAD + 1]
+        scale = np.where(spread == 0, 1, spread) / self.rule.step
+        point, penalised = np.array(point), np.ones_like(scale) * self.clock.penalty
+        point[self.n_cols] += np.einsum("j,jc->c", records[:self.n_cols, CENTRE], point[:self.n_cols])
+        scale[self.n_cols], penalised[self.n_cols] = 1, 0
+        # Without a history, the first step would be as large as any. Credit it with a short one.
+        np.maximum(root, scale * self.rule.step * 1e3 * (point != 0), out=root, where=root == 0)
+        dual[:] = point * (scale * root + self.rule.l2 * penalised) + np.sign(point) * self.rule.l1 * penalised
+        average[:], records[:, STAMP] = scale * point * self.clock.now, self.clock.now
+
+
+cdef inline double item(cnp.ndarray vector, fl_int i) noexcept:
+    return (<double *>(vector.data + i * vector.strides[0]))[0]
+
+
+cdef struct ReadOut:
+    void *state
+    double *point
+    double *shifts  # each task's share of the intercepts
+
+
+cdef inline double averaged(const Rule *rule, Panel *panel, fl_coordinates *run, fl_int at) noexcept nogil:
+    """A coefficient that the L1 penalty now holds at 0 is 0, whatever its past."""
+    cdef double coef = run.coef[at], now = panel.clock.now
+    if not rule.adaptive or now == 0 or (coef == 0 and rule.l1 > 0 and run.last):
+        return coef
+    return (run.average[at] / run.scale[at] + ((now - run.last[at]) * coef if run.last else 0)) / now
+
+
+cdef int read_out(void *pointer, fl_int task, char *scratch) noexcept nogil:
+    cdef ReadOut *job = <ReadOut *>pointer
+    cdef const Rule *rule = &(<State>job.state).rule
+    cdef fl_int d = (<State>job.state).n_cols, k = rule.n_scores, first = task * READ_OUT, i, c
+    cdef Panel panel
+    cdef double coef, shift
+    lay_out(&panel, scratch, min(d, READ_OUT), k)
+    (<State>job.state).open(&panel)
+    (<State>job.state).gather(&panel, NULL, first, min(<fl_int>READ_OUT, d - first), False)
+    update_coef(rule, &panel)
+    for c in range(k):
+        shift = averaged(rule, &panel, &panel.intercepts, c) if task == 0 else 0
+        for i in range(panel.n_columns):
+            job.point[(first + i) * k + c] = coef = averaged(rule, &panel, &panel.weights, i * k + c)
+            if panel.centred:
+                shift -= panel.centre[i] * coef
+        job.shifts[task * k + c] = shift
+    return 0

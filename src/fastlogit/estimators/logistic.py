@@ -1,0 +1,163 @@
+"""LogisticRegression."""
+
+import warnings
+from collections.abc import Sequence
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.exceptions import ConvergenceWarning
+
+from fastlogit.estimators.base import LinearClassifier
+from fastlogit.estimators.parameters import check_parameters, unit_penalty
+from fastlogit.estimators.training import Data, Problem, load, locating_bad_values, pose
+from fastlogit.objective import Array, Penalty, Steps, run_together
+from fastlogit.solvers.blas import single_threaded_blas
+from fastlogit.solvers.exact import Solver
+from fastlogit.solvers.result import Result, Stop
+
+WARNINGS = {
+    Stop.ITERATIONS: "it reached max_iter={max_iter} iterations. Raise max_iter.",
+    Stop.SEPARATION: (
+        "of separation: some rows can be classified perfectly, so with no penalty the best "
+        "coefficients are infinite. Those returned are large but finite. Use a finite C."
+    ),
+    Stop.ROUNDING: (
+        "rounding errors hide any further progress. Columns may be nearly collinear, or have an "
+        "offset far beyond their spread: drop or centre them, or raise tol."
+    ),
+}
+
+
+class ExactClassifier(LinearClassifier):
+    """What the estimators on the exact solver share."""
+
+    max_iter: int
+    tol: float
+
+    def _solve(self, solver: Solver, problem: Problem, penalty: Penalty, C: float, start: Array | None) -> Steps[Result]:
+        return solver.solve(problem.task, problem.totals, penalty.times(1 / (C * problem.unit)), start)
+
+    def _adopt_results(self, data: Data, results: Sequence[Result], others: Sequence[Result] = ()) -> None:
+        """`others` are further fits whose convergence counts too."""
+        points = [result.theta for result in results]
+        self._adopt(data, points[0] if len(points) == 1 else np.hstack(points))
+        self.n_iter_ = np.array([len(result.values) for result in results], np.int32)
+        curves = [r.values + r.values[-1:] * (self.n_iter_.max() - len(r.values)) for r in results]
+        self.loss_curve_ = [sum(values) / data.rows.layout.n_rows for values in zip(*curves, strict=True)]
+        stops = {result.stop for result in (*results, *others)}
+        self.converged_ = stops == {Stop.CONVERGED}
+        for stop, reason in WARNINGS.items():
+            if stop in stops:
+                warnings.warn(
+                    f"{type(self).__name__} did not converge to tol={self.tol:g}, because "
+                    + reason.format(max_iter=self.max_iter),
+                    ConvergenceWarning,
+                    stacklevel=3,
+                )
+
+
+class LogisticRegression(ExactClassifier):
+    """Logistic regression, fitted to its exact optimum with no need to scale the features.
+
+    It minimises the weighted mean log loss plus
+    ``(l1_ratio * |w|_1 + (1 - l1_ratio) / 2 * |w|^2) / (C * total weight)``.
+
+    Parameters
+    ----------
+    penalty : {"auto", "l2", "l1", "elasticnet"} or None, default="auto"
+        "auto" follows `l1_ratio`.
+    C : float, default=1.0
+        The inverse of the penalty's strength. ``np.inf`` means no penalty.
+    l1_ratio : float, default=0.0
+        The share of the penalty that is L1.
+    tol : float, default=1e-6
+        The relative distance of the objective from its minimum at which to stop.
+    solver : str, default="auto"
+        The method follows from the data's shape. scikit-learn's names are taken to mean "auto".
+    warm_start : bool, default=False
+        Start from the present `coef_` and `intercept_`.
+    fit_intercept : bool, default=True
+    class_weight : dict, "balanced" or None, default=None
+    multi_class : {"multinomial", "ovr"}, default="multinomial"
+    threshold : float or array-like, default=0.5
+        `predict` gives the second class, or a label, where its probability is above this.
+    max_iter : int, default=1000
+    n_jobs : int or None, default=None
+        A cap on threads. None and -1 mean all.
+    random_state : None
+        Not used: every fit is repeatable.
+    verbose : bool, default=False
+        Show a progress bar.
+
+    Attributes
+    ----------
+    coef_ : ndarray of shape (1, n_features) or (n_classes, n_features)
+    intercept_ : ndarray of shape (1,) or (n_classes,)
+    classes_, n_features_in_, feature_names_in_
+        As in scikit-learn.
+    n_iter_ : ndarray
+        Iterations on all rows, for each problem.
+    converged_ : bool
+        Whether the objective is within `tol` of its minimum. If not, a warning says why.
+    loss_curve_ : list of float
+        The objective after each iteration.
+
+    Examples
+    --------
+    >>> X, y = [[0], [0], [0], [0], [1], [1], [1], [1]], [1, 0, 0, 0, 1, 1, 1, 0]
+    >>> LogisticRegression(C=np.inf).fit(X, y).predict_proba([[1]])
+    array([[0.25, 0.75]])
+    """
+
+    def __init__(
+        self,
+        penalty: str | None = "auto",
+        *,
+        C: float = 1.0,
+        l1_ratio: float | None = 0.0,
+        tol: float = 1e-6,
+        solver: str = "auto",
+        warm_start: bool = False,
+        fit_intercept: bool = True,
+        class_weight: Any = None,
+        multi_class: str = "multinomial",
+        threshold: Any = 0.5,
+        max_iter: int = 1000,
+        n_jobs: int | None = None,
+        random_state: Any = None,
+        verbose: bool = False,
+    ) -> None:
+        self.penalty = penalty
+        self.C = C
+        self.l1_ratio = l1_ratio
+        self.tol = tol
+        self.solver = solver
+        self.warm_start = warm_start
+        self.fit_intercept = fit_intercept
+        self.class_weight = class_weight
+        self.multi_class = multi_class
+        self.threshold = threshold
+        self.max_iter = max_iter
+        self.n_jobs = n_jobs
+        self.random_state = random_state
+        self.verbose = verbose
+
+    def fit(self, X: Any, y: Any, sample_weight: ArrayLike | None = None) -> Self:
+        """Fit to X and its labels: a vector of any type, or a 0/1 matrix for multilabel."""
+        check_parameters(self)
+        penalty = unit_penalty(self.penalty, self.l1_ratio)
+        with self._working("step") as report, single_threaded_blas():
+            data = load(X, y, sample_weight)
+            self._threshold(data.scheme(self.multi_class), len(data.classes))
+            rows, (problems,) = pose(data, self.class_weight, self.multi_class)
+            point = self._warm_point(data)
+            starts = [None] * len(problems) if point is None else np.hsplit(point, len(problems))
+            solver = Solver(rows, self.fit_intercept, self.tol, self.max_iter, report)
+            with locating_bad_values(data):
+                results = run_together(
+                    self._solve(solver, problem, penalty, self.C, start)
+                    for problem, start in zip(problems, starts, strict=True)
+                )
+        self._adopt_results(data, results)
+        return self

@@ -1,0 +1,94 @@
+"""What each parameter may be, and the errors that say so."""
+
+import math
+from collections.abc import Callable, Mapping
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+
+from fastlogit.objective import Penalty
+
+Rule = tuple[Callable[[Any], bool], str]
+SOLVERS = "auto", "lbfgs", "liblinear", "newton-cg", "newton-cholesky", "sag", "saga"
+
+
+def one_of(*options: Any) -> Rule:
+    return lambda v: (v is None or isinstance(v, str)) and v in options, f"one of {options}"
+
+
+def number(test: Callable[[Any], bool], wording: str, kind: type = Real) -> Rule:
+    return lambda v: isinstance(v, kind) and not isinstance(v, bool) and test(v), wording
+
+
+def either(first: Rule, second: Rule) -> Rule:
+    return lambda v: first[0](v) or second[0](v), f"{first[1]}, or {second[1]}"
+
+
+def sequence_of(rule: Rule) -> Rule:
+    return lambda v: np.ndim(v) == 1 and len(v) > 0 and all(map(rule[0], v)), f"a list of such: {rule[1]}"
+
+
+FLAG: Rule = lambda v: isinstance(v, bool | np.bool_), "True or False"
+NONE: Rule = lambda v: v is None, "None"
+COUNT = number(lambda v: v >= 1, "a whole number from 1", Integral)
+POSITIVE = number(lambda v: v > 0, "a number above 0")
+NOT_NEGATIVE = number(lambda v: 0 <= v < math.inf, "a finite number from 0")
+FRACTION = number(lambda v: 0 <= v <= 1, "a number from 0 to 1")
+CUT = number(lambda v: 0 <= v <= 1 or v == -math.inf, "a number from 0 to 1")
+
+RULES: dict[str, Rule] = {
+    "C": POSITIVE,
+    "Cs": either(COUNT, sequence_of(POSITIVE)),
+    "alpha": NOT_NEGATIVE,
+    "batch_size": either(one_of("auto"), COUNT),
+    "class_weight": either(one_of(None, "balanced"), (lambda v: isinstance(v, Mapping), "a dict")),
+    "early_stopping": FLAG,
+    "eta0": number(lambda v: 0 < v < math.inf, "a finite number above 0"),
+    "fit_intercept": FLAG,
+    "l1_ratio": either(FRACTION, NONE),
+    "l1_ratios": sequence_of(FRACTION),
+    "learning_rate": one_of("auto", "optimal", "constant"),
+    "loss": (
+        one_of("log_loss", "absolute_error")[0],
+        "'log_loss' or 'absolute_error' (fastlogit fits logistic models: for the hinge loss, "
+        "use scikit-learn's LinearSVC or SGDClassifier)",
+    ),
+    "max_iter": COUNT,
+    "multi_class": one_of("multinomial", "ovr"),
+    "n_iter_no_change": COUNT,
+    "n_jobs": either(number(lambda v: v != 0, "a whole number other than 0", Integral), NONE),
+    "penalty": one_of("auto", "l2", "l1", "elasticnet", None),
+    "refit": FLAG,
+    "shuffle": FLAG,
+    "solver": one_of(*SOLVERS),
+    "threshold": either(CUT, sequence_of(CUT)),
+    "tol": NOT_NEGATIVE,
+    "validation_fraction": number(lambda v: 0 < v < 1, "a number between 0 and 1"),
+    "verbose": either(FLAG, number(lambda v: v >= 0, "a whole number from 0", Integral)),
+    "warm_start": FLAG,
+}
+
+
+def check_parameter(estimator: object, name: str, rule: Rule) -> None:
+    value = getattr(estimator, name)
+    if not rule[0](value):
+        raise ValueError(
+            f"The {name!r} parameter of {type(estimator).__name__} must be {rule[1]}. "
+            f"Got {value!r} instead."
+        )
+
+
+def check_parameters(estimator: object, **own_rules: Rule) -> None:
+    for name in RULES.keys() & vars(estimator).keys():
+        check_parameter(estimator, name, own_rules.get(name, RULES[name]))
+
+
+def unit_penalty(penalty: str | None, l1_ratio: float | None) -> Penalty:
+    """The penalty of strength 1 that two parameters describe."""
+    if penalty is None:
+        return Penalty(0.0, 0.0)
+    if penalty == "elasticnet" and l1_ratio is None:
+        raise ValueError("penalty='elasticnet' needs an l1_ratio from 0 to 1, but it is None.")
+    ratio = {"l1": 1.0, "l2": 0.0}.get(penalty, float(l1_ratio or 0))
+    return Penalty(ratio, 1 - ratio)

@@ -1,0 +1,66 @@
+"""What SGDClassifier carries from one batch to the next."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from fastlogit._kernels.state import State
+from fastlogit.estimators.training import Data, class_factors, label_tasks, split_classes
+from fastlogit.objective import Array
+from fastlogit.rows.block import Block
+from fastlogit.rows.interface import Task
+from fastlogit.solvers import sgd
+
+WARM_UP = 2000  # rows of a stream that use the log loss before the absolute error takes over
+
+
+@dataclass(eq=False)
+class Stream:
+    state: State
+    seed: int
+    total_weights: Array  # of all rows so far, for each problem
+    published: Array | None = None  # the model as last read out, to tell if a user has changed it
+    # What follows only saves work from call to call.
+    schedule: sgd.Schedule | None = None
+    parameters: tuple[Any, ...] = ()
+    tasks: list[Task] = field(default_factory=list)
+
+    def model(self) -> Array:
+        if self.published is None:
+            self.published = self.state.coefficients()
+        return self.published
+
+    def train(self, data: Data, scheme: str, class_weight: Any, schedule: sgd.Schedule, start: Array | None) -> float:
+        """Run one epoch on a batch, from `start` if given. Returns the mean loss as it was met."""
+        state, rows = self.state, data.rows
+        assert isinstance(rows, Block)
+        n_rows = rows.X.shape[0]
+        if not self.tasks:
+            self.tasks = label_tasks(len(data.classes), data.multilabel)
+            self.tasks = split_classes(self.tasks[0]) if scheme == "ovr" else self.tasks
+        tasks, totals = self.tasks, self.total_weights + n_rows
+        if class_weight is not None or rows.weights[0] is not None or totals.item(0) != state.rows_observed + n_rows:
+            rows, tasks, totals = self._weighted(rows, data, class_weight)
+
+        if start is None and state.settings and (state.settings[0] is None) != (schedule.eta0 is None):
+            start = self.model()  # the two rules keep different accumulators
+        sgd.observe(state, rows, schedule)
+        if start is not None:
+            state.assign(start)
+        self.total_weights, self.published = totals, None
+        sgd.run_epoch(state, rows, tasks, schedule, self.seed, state.rows_stepped < WARM_UP and start is None)
+        return state.loss / n_rows
+
+    def _weighted(self, rows: Block, data: Data, class_weight: Any) -> tuple[Block, list[Task], Array]:
+        """The batch, with its weights divided by the mean weight of the whole stream so far."""
+        by_label = label_tasks(len(data.classes), data.multilabel)
+        classes = [0, 1] if data.multilabel else data.classes.tolist()
+        sums = np.array(rows.class_totals(by_label))
+        factors = class_factors(class_weight, classes, sums[0])
+        totals = self.total_weights + sums @ factors
+        scales = (self.state.rows_observed + rows.X.shape[0]) / np.maximum(totals, 1e-290)
+        if rows.weights[0] is None:
+            rows = Block(rows.X, rows.labels, [np.ones(rows.X.shape[0])])
+        rows = rows.reweighted([(task, factors * scale) for task, scale in zip(by_label, scales, strict=False)])
+        return rows, [task._replace(weight=task.label) for task in self.tasks], totals

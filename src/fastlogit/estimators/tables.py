@@ -1,0 +1,85 @@
+"""X as users have it: arrays, sparse matrices and data frames."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from sklearn.base import BaseEstimator
+from sklearn.utils.validation import check_array, validate_data
+
+from fastlogit._kernels.arrays import readable
+from fastlogit.objective import Array
+from fastlogit.rows.inputs import as_array, as_matrix, describe, is_sparse
+
+
+def is_dask(X: object) -> bool:
+    return hasattr(type(X), "__dask_graph__")
+
+
+def feature_names(X: Any) -> Array | None:
+    """A frame's column names, if they are strings."""
+    if isinstance(X, np.ndarray) or is_sparse(X):
+        return None
+    names = list(getattr(X, "columns", ()))
+    if names and all(type(name) is str for name in names):
+        return np.array(names, dtype=object)
+    holder = BaseEstimator()
+    validate_data(holder, X, skip_check_array=True)
+    return getattr(holder, "feature_names_in_", None)
+
+
+def as_features(X: Any) -> Any:
+    """A 2-D array or CSR matrix with at least one row and column. A frame is converted once."""
+    if not (readable(X) or is_sparse(X)):
+        X = _from_frame(X) if hasattr(X, "columns") and hasattr(X, "dtypes") else as_array(X, "X")
+        if X.dtype.kind in "OSU" and X.ndim == 2:
+            X = _from_columns(X.T, range(X.shape[1]), X.shape)
+    if X.ndim != 2 or not all(X.shape) or X.dtype.kind == "c":
+        check_array(X, accept_sparse=True, dtype=None, ensure_all_finite=False, input_name="X")
+    return as_matrix(X)
+
+
+def _from_frame(frame: Any) -> Array:
+    dtypes = set(frame.dtypes)
+    if not hasattr(frame, "iloc"):  # Polars, which finds the narrowest type that holds every column
+        if all(dtype.is_float() or dtype.is_integer() or str(dtype) == "Boolean" for dtype in dtypes):
+            if (array := frame.to_numpy()).dtype != object:
+                return array
+        return _from_columns([column.to_numpy() for column in frame], frame.columns, frame.shape)
+    if all(dtype.kind in "biuf" for dtype in dtypes):
+        plain = [getattr(dtype, "numpy_dtype", getattr(dtype, "subtype", dtype)) for dtype in dtypes]
+        if len(dtypes) == 1 and isinstance(next(iter(dtypes)), np.dtype):
+            return frame.to_numpy()
+        return frame.to_numpy(np.result_type(np.float32, *plain), na_value=np.nan)
+    columns = (
+        column.to_numpy(na_value=np.nan) if column.dtype.kind in "fO" and column.hasnans else column.to_numpy()
+        for _, column in frame.items()
+    )
+    return _from_columns(columns, frame.columns, frame.shape)
+
+
+def _from_columns(columns: Any, names: Sequence[Any], shape: tuple[int, ...]) -> Array:
+    X = np.empty(shape, order="F")
+    for j, (name, column) in enumerate(zip(names, columns, strict=True)):
+        if column.dtype.kind in "mMc":
+            raise ValueError(f"Column {name!r} of X holds {column.dtype}. Turn it into real numbers first.")
+        try:
+            X[:, j] = column
+        except (TypeError, ValueError) as error:
+            raise type(error)(
+                f"Column {name!r} of X is not numeric: {error}. Encode categories with "
+                "OneHotEncoder, and text with TfidfVectorizer, in a ColumnTransformer."
+            ) from None
+    return X
+
+
+def not_finite_error(found: tuple[int, int, float] | None, names: Array | None) -> ValueError:
+    """The error for a pass that gave a NaN or an infinity."""
+    if found is None:
+        return ValueError("X holds values too large to compute with. Rescale it to below 1e90.")
+    row, column, value = found
+    return ValueError(
+        f"Input X contains {describe(value)} at row {row}, column "
+        f"{column if names is None else repr(names[column])}. "
+        "Drop such rows, or fill them in, for instance with SimpleImputer."
+    )

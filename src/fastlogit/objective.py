@@ -1,0 +1,143 @@
+"""The function that every solver minimises: weighted loss over some rows, plus a penalty.
+
+It is kept as a sum rather than a mean, with weights that average 1. A solver is a generator that
+asks for passes over the rows; `run_together` lets many solvers share each pass.
+"""
+
+from collections.abc import Generator, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fastlogit._kernels.vectors import add, dot
+from fastlogit.rows.block import Block, Position
+from fastlogit.rows.interface import Rows, Task
+
+T = TypeVar("T")
+Array = NDArray[Any]
+Steps = Generator[tuple[Rows, Position], tuple[Array, Array], T]
+
+MAX_TOGETHER = 64  # solvers alive at once: more would add memory and no speed
+ABSENT = -1e4  # the score, while fitting, of a class with no rows: its probability is exactly 0
+
+
+class Penalty(NamedTuple):
+    """l1 * |w|_1 + l2 / 2 * |w|^2"""
+
+    l1: float
+    l2: float
+
+    def value(self, coef: Array) -> float:
+        value = self.l2 / 2 * dot(coef, coef) if self.l2 else 0.0
+        return value + self.l1 * float(np.abs(coef).sum()) if self.l1 else value
+
+    def times(self, factor: float) -> "Penalty":
+        return Penalty(self.l1 * factor, self.l2 * factor)
+
+
+class Evaluation(NamedTuple):
+    theta: Array
+    value: float
+    gradient: Array  # of the smooth part: all but the L1 penalty
+    position: Position
+    curvature: Array  # the total for each score
+
+
+@dataclass
+class Objective:
+    """One task's objective as a function of theta: (columns + 1, scores), the intercepts last.
+
+    Theta covers the `columns` and `scores` that can vary; None means all of them.
+    """
+
+    rows: Rows
+    task: Task
+    penalty: Penalty
+    fit_intercept: bool
+    columns: Array | None = None
+    scores: Array | None = None
+    precise: bool = True
+    pooled: bool = False
+
+    def evaluate(self, theta: Array) -> Steps[Evaluation]:
+        position = Position(self.task, self.expand(theta), self.precise, self.pooled)
+        sums, gradient = yield self.rows, position
+        gradient, coef = self.restrict(gradient), theta[:-1]
+        if self.penalty.l2:
+            add(gradient[:-1], self.penalty.l2, coef)
+        if not self.fit_intercept:
+            gradient[-1] = 0
+        curvature = sums[:, 2] if self.scores is None else sums[self.scores, 2]
+        return Evaluation(theta, sums.item(0) + self.penalty.value(coef), gradient, position, curvature)
+
+    def expand(self, theta: Array) -> Array:
+        """Theta with every column and score."""
+        if self.scores is not None:
+            theta, present = np.zeros((len(theta), self.task.n_scores)), theta
+            theta[-1], theta[:, self.scores] = ABSENT, present
+        if self.columns is None:
+            return theta
+        point = np.zeros((self.rows.layout.n_cols + 1, theta.shape[1]))
+        if theta.shape[1] == 1:  # NumPy indexes a vector several times faster
+            point[:, 0][self.columns] = theta[:-1, 0]
+        else:
+            point[self.columns] = theta[:-1]
+        point[-1] = theta[-1]
+        return point
+
+    def restrict(self, point: Array) -> Array:
+        if self.scores is not None:
+            point = point.take(self.scores, axis=1)
+        if self.columns is not None:
+            point = point.take(np.append(self.columns, -1), axis=0)
+        return np.ascontiguousarray(point)
+
+
+def mean_loss(rows: Rows, tasks: Sequence[Task], point: Array, absolute: bool, precise: bool) -> float:
+    """The sum over the tasks of their mean loss, with the tasks' scores side by side in `point`."""
+    k = tasks[0].n_scores
+    positions = [Position(task, point[:, i * k : (i + 1) * k], precise) for i, task in enumerate(tasks)]
+    sums, _ = rows.sum(Block.evaluate, positions, absolute, False)
+    return float(sums[:, 0].sum()) / rows.layout.n_rows
+
+
+def run_together(solvers: Iterable[Steps[T]]) -> list[T]:
+    """Run solvers to their ends, serving their requests in shared passes over the rows."""
+    results: dict[int, T] = {}
+    waiting: dict[int, tuple[Steps[T], Rows, Position]] = {}
+
+    def advance(number: int, solver: Steps[T], answer: Any) -> None:
+        try:
+            waiting[number] = solver, *solver.send(answer)
+        except StopIteration as end:
+            results[number] = end.value
+
+    queue = enumerate(solvers)
+    while True:
+        n_done = len(results)
+        for number, solver in islice(queue, MAX_TOGETHER - len(waiting)):
+            advance(number, solver, None)
+        if not waiting and len(results) == n_done:
+            return [results[number] for number in range(n_done)]
+        for rows, numbers in list(_batches(waiting)):
+            batch = [waiting.pop(number) for number in numbers]
+            sums, gradient = rows.sum(Block.evaluate, [position for _, _, position in batch])
+            first = 0
+            for number, (solver, _, position) in zip(numbers, batch, strict=True):
+                scores = slice(first, first := first + position.task.n_scores)
+                advance(number, solver, (sums[scores], gradient[:, scores]))
+
+
+def _batches(waiting: dict[int, tuple[Any, Rows, Position]]) -> Iterator[tuple[Rows, list[int]]]:
+    """The requests that can share a pass. Thinned rows go first, so that solvers stay in step."""
+    rows = min((rows for _, rows, _ in waiting.values()), key=lambda r: r.layout.n_rows, default=None)
+    if rows is None:
+        return
+    numbers = [number for number, request in waiting.items() if request[1] is rows]
+    # Sparse rows visit the coefficients at random, so only as many as fit in the cache go together.
+    size = max(1, 2**19 // waiting[numbers[0]][2].point.size) if rows.layout.sparse else len(numbers)
+    for first in range(0, len(numbers), size):
+        yield rows, numbers[first : first + size]

@@ -1,0 +1,44 @@
+"""What solvers may ask of the data, wherever it lives."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple, Protocol, TypeVar
+
+T = TypeVar("T")
+
+
+class Task(NamedTuple):
+    """One classification problem over the rows: binary with one score a row, softmax with more."""
+
+    n_scores: int = 1
+    label: int = 0  # which vector of labels
+    positive: int = -1  # the label that counts as 1, if labels are not 0 and 1 already
+    weight: int = 0  # which vector of weights
+
+
+class Layout(NamedTuple):
+    """The size and kind of X, from which methods and their costs follow."""
+
+    n_rows: int
+    n_cols: int
+    n_values: float  # stored entries
+    sparse: bool
+    narrow: bool  # dense, and float32 holds its values exactly
+
+
+class Rows(Protocol):
+    """Labelled, weighted rows in one or more blocks. An operation is a method of `Block`."""
+
+    @property
+    def layout(self) -> Layout: ...
+
+    def sum(self, operation: Callable[..., T], *args: Any) -> T:
+        """Add an operation's results over the blocks, in a fixed order.
+
+        Tuples are added item by item, lists are joined, and None stays None.
+        """
+
+    def relay(self, operation: Callable[..., T], state: T, seed: int | None, *args: Any) -> T:
+        """Hand a state from block to block: in order, or shuffled by a seed."""
+
+    def map(self, operation: Callable[..., Any], *args: Any) -> "Rows":
+        """The rows that an operation makes of each block."""

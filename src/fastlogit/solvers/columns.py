@@ -1,0 +1,72 @@
+"""What one pass over X tells a solver about its columns."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastlogit._kernels.arrays import NotFinite
+from fastlogit.objective import Array
+from fastlogit.rows.block import Block, Metric
+from fastlogit.rows.interface import Rows
+
+PREVIEW = 2048  # rows that give a first idea of each column
+
+
+class Columns(NamedTuple):
+    mean: Array
+    variance: Array
+    stored: Array  # the share of rows that store the column
+    centre: Array  # where sums may be taken about: 0 unless every row stores the column
+    metric: Metric
+
+    def varying(self, fit_intercept: bool) -> Array | None:
+        """The columns whose coefficient can be other than 0 at the optimum; None if all can."""
+        varies = self.variance > 0 if fit_intercept else (self.variance > 0) | (self.mean != 0)
+        return None if varies.all() else np.flatnonzero(varies)
+
+
+def fits_float32(centre: Array, spread: Array) -> bool:
+    """Whether float32 products are accurate: no large offset cancels, and nothing underflows."""
+    safe = (np.abs(centre) <= 16 * spread) & (spread > 1e-9) & (spread < 1e9)
+    return bool(np.all(safe | (spread == 0) & (np.abs(centre) < 1e9)))
+
+
+def mean_and_scatter(total: float, centre: Array, stored: Any, first: Array, second: Array) -> tuple[Array, Array]:
+    """Columns' weighted means and sums of squared deviations, from a survey about `centre`."""
+    if stored is not None and (at := np.flatnonzero(centre)).size:  # add the implicit zeros
+        missing = total - stored[at]
+        missing[missing < 1e-9 * total] = 0
+        first, second = first.copy(), second.copy()
+        first[at] -= centre[at] * missing
+        second[at] += centre[at] ** 2 * missing
+    shift = first / total
+    return centre + shift, np.maximum(second - first * shift, 0)
+
+
+def survey_columns(rows: Rows) -> Columns:
+    """Raises NotFinite if X holds a NaN, an infinity, or values too large to square."""
+    layout = rows.layout
+    preview = rows.map(Block.thinned, max(1, layout.n_rows // PREVIEW))
+    columns = _survey(preview, preview.sum(Block.first_row)[0], None)
+    # Entries that the preview never saw are rare, so their rows matter. The cap stands in for
+    # their unknown scale.
+    cap = preview.layout.n_rows
+    precision = np.full(layout.n_cols, 1e300)
+    np.divide(1, columns.variance, out=precision, where=columns.variance > 1e-300)
+    metric = Metric(columns.centre, precision, cap)
+    if cap < layout.n_rows:
+        columns = _survey(rows, columns.centre, metric)
+    return columns._replace(metric=metric)
+
+
+def _survey(rows: Rows, centre: Array, metric: Any) -> Columns:
+    n_rows = rows.layout.n_rows
+    stored, first, second = rows.sum(Block.survey, centre, metric)
+    if not second.max() < 1e200:
+        raise NotFinite
+    mean, scatter = mean_and_scatter(n_rows, centre, stored, first, second)
+    if second.min() < 1e-200 and np.any((second < 1e-200) & (first != 0)):
+        column = np.flatnonzero((second < 1e-200) & (first != 0))[0]
+        raise ValueError(f"Column {column} of X varies by less than 1e-100. Multiply it by a large number.")
+    share = np.ones(len(mean)) if stored is None else stored / n_rows
+    return Columns(mean, scatter / n_rows, share, mean if stored is None else mean * (share == 1), metric)

@@ -1,0 +1,19 @@
+"""How a solver's run ended."""
+
+from enum import Enum, auto
+from typing import NamedTuple
+
+from fastlogit.objective import Array
+
+
+class Stop(Enum):
+    CONVERGED = auto()
+    ITERATIONS = auto()
+    SEPARATION = auto()
+    ROUNDING = auto()  # no step helps, though the optimum may be further than `tol`
+
+
+class Result(NamedTuple):
+    theta: Array
+    stop: Stop
+    values: list[float]  # the objective after each iteration

@@ -1,0 +1,105 @@
+"""Stochastic gradient descent: the choice of batches, and when to stop. The epoch is in Cython."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from fastlogit._kernels.state import State
+from fastlogit.objective import Array, Penalty, mean_loss
+from fastlogit.rows.block import Block
+from fastlogit.rows.interface import Rows, Task
+from fastlogit.solvers.columns import fits_float32
+from fastlogit.solvers.result import Result, Stop
+
+FEW_ROWS = 64  # up to here, a batch is not worth a look at its shape
+B = [4, 256]
+
+class Schedule(NamedTuple):
+    absolute: bool  # the loss: absolute error rather than log loss
+    penalty: Penalty  # beside the mean loss
+    eta0: float | None  # the constant step, or None for adaptive ones
+    batch_size: int | None  # None to choose it
+    shuffle: bool
+    fit_intercept: bool
+
+
+class Patience(NamedTuple):
+    max_iter: int
+    tol: float | None
+    n_iter_no_change: int
+
+
+def observe(state: State, rows: Rows, schedule: Schedule) -> State:
+    """Learn the columns' scales. This also checks X: if it raises, the state is unchanged."""
+    state.configure(schedule.eta0, *schedule.penalty, schedule.fit_intercept)
+    return rows.relay(Block.observe, state, None)
+
+
+def hold_out(rows: Rows, fraction: float, seed: int) -> tuple[Rows, Rows]:
+    """The rows to train on and those to validate on. Neither is a copy of X."""
+    training, validation = (rows.map(Block.part, fraction, seed, side) for side in (False, True))
+    if not (training.layout.n_rows and validation.layout.n_rows):
+        raise ValueError(
+            f"Splitting {rows.layout.n_rows} rows with validation_fraction={fraction} leaves one "
+            "side empty. Change the fraction, or set early_stopping=False."
+        )
+    return training, validation
+
+
+def run_epoch(state: State, rows: Rows, tasks: Sequence[Task], schedule: Schedule, seed: int, warm_up: bool) -> State:
+    """`warm_up` takes the log loss in place of the absolute error, which is flat far from its optimum."""
+    adaptive, n_rows = schedule.eta0 is None, state.rows_observed
+    batch, densify, float32 = schedule.batch_size, False, False
+    if batch is None:  # the steps that an epoch needs, and the rows that repay one, both grow with n
+        batch = min(B[1], max(1, int(math.sqrt(n_rows) / B[0]))) if adaptive else 1
+        batch = batch // 8 * 8 or batch
+    if adaptive and n_rows > FEW_ROWS and not (isinstance(rows, Block) and rows.X.shape[0] <= FEW_ROWS):
+        layout = rows.layout
+        densify = layout.sparse and layout.n_cols * layout.n_rows <= 4 * layout.n_values
+        float32 = layout.narrow and fits_float32(*state.standardisation)
+    state.loss = 0
+    absolute = schedule.absolute and not (warm_up and adaptive)
+    settings = batch, schedule.shuffle, seed, densify, float32
+    return rows.relay(Block.train, state, seed + int(state.rows_stepped) if schedule.shuffle else None, tasks, absolute, *settings)
+
+
+def descend(
+    state: State,
+    rows: Rows,
+    held_out: Rows | None,
+    tasks: Sequence[Task],
+    schedule: Schedule,
+    patience: Patience,
+    seed: int,
+    report: Callable[[], object],
+) -> tuple[State, Result]:
+    """Run epochs until the objective, or the loss on held-out rows, stops falling."""
+    n_warm = min(5, patience.max_iter // 2) if schedule.absolute and not state.rows_stepped else 0
+    precise = not (rows.layout.narrow and fits_float32(*state.standardisation))
+    values: list[float] = []
+    lowest: list[float] = []  # of the watched value, up to each epoch
+    best: Array | None = None
+    n_quiet, stop = 0, Stop.ITERATIONS
+    for epoch in range(patience.max_iter):
+        state = run_epoch(state, rows, tasks, schedule, seed, epoch < n_warm)
+        report()
+        if patience.tol is None and held_out is None:
+            values.append(state.loss / rows.layout.n_rows)
+            continue
+        point = state.coefficients()
+        watched = mean_loss(rows, tasks, point, schedule.absolute, precise) + schedule.penalty.value(point[:-1])
+        values.append(watched)
+        if held_out is not None:
+            watched = mean_loss(held_out, tasks, point, schedule.absolute, precise)
+        if not lowest or watched < lowest[-1]:
+            best = point
+        lowest.append(min([watched, *lowest[-1:]]))
+        # The averaged model closes its gap like 1 / epochs, so the gain over the latter half of
+        # the run is about the gap that is left.
+        earlier = lowest[max(0, len(lowest) - 2) if held_out is not None else (len(lowest) - 1) // 2]
+        quiet = patience.tol is not None and epoch > n_warm and earlier - lowest[-1] <= patience.tol * lowest[-1]
+        n_quiet = n_quiet + 1 if quiet else 0
+        if n_quiet >= patience.n_iter_no_change:
+            stop = Stop.CONVERGED
+            break
+    return state, Result(best if held_out is not None and best is not None else state.coefficients(), stop, values)
