@@ -100,6 +100,18 @@ typedef struct {
     const double *centre, *scale; /* of the kept columns. CSR centres stored entries alone */
 } fl_gram;
 
+/* The state of dual coordinate ascent on one problem. dual.h has the method. */
+typedef struct {
+    fl_matrix X;
+    const fl_problem *problem;
+    double l2, bias;      /* bias: the square of the intercept's constant column */
+    double negligible;    /* a row with no more than this share of the duality gap is left alone */
+    const double *centre; /* taken from dense rows */
+    double *coef;         /* dense: (n_scores, n_cols). CSR: (n_cols, n_scores) */
+    double *intercept, *logits;
+    double *norms; /* squared; negative until a row's first visit */
+} fl_dual;
+
 /* The state of SGD for a run of coefficients, each array padded. update.h has the rules. */
 typedef struct {
     double *dual, *root, *average, *coef, *gradient, *scale, *last;
@@ -132,13 +144,15 @@ typedef struct {
                     fl_int last_col, double *gradient);
     int (*predict)(const fl_pass *pass, fl_link link, int logarithm, fl_int first, fl_int last,
                    void *scratch, double *out);
-    /* Copies CSR rows with their columns renumbered in order of appearance, lists those columns
-     * and returns their number, or -1 if X is broken. `slots` is zero before and after, and
+    /* Copies CSR rows with their columns renumbered from 0, lists those columns
+     * and returns their number, or -1 if X is broken. `slots` is scratch, one a column, and
      * indptr[0] says where in `indices` and `values` to begin. */
     fl_int (*compact)(const fl_matrix *X, fl_int first, fl_int last, int32_t *slots,
                       int32_t *indptr, int32_t *indices, double *values, int32_t *columns);
     fl_int (*survey_scratch)(const fl_survey *survey);
     int (*survey)(const fl_survey *survey, fl_int first, fl_int last, void *scratch, void *out);
+    /* Adds to `sums` the loss, the duality gap, and then each score's residuals. */
+    int (*dual_sweep)(const fl_dual *dual, void *scratch, double *sums);
     /* Stores the sum, the least and the greatest; the sum is NaN if any value is. */
     void (*summarise)(const fl_column *values, fl_int first, fl_int last, double out[3]);
     double (*add_and_dot)(double *y, double a, const double *x, const double *z, fl_int n);

@@ -90,7 +90,8 @@ INLINE int survey_sparse(const fl_matrix *X, bool wide, bool float32, const fl_s
         double stamp = first + i + 1, weight = weights[i], norm = 0;
         for (span row = row_span(X, wide, first + i); row.start < row.end; row.start++) {
             fl_int j = integer_at(X->indices, wide, row.start);
-            double deviation = value_at(X, float32, row.start) - survey->centre[j];
+            if (row.start + 48 < X->n_stored) __builtin_prefetch(out + integer_at(X->indices, wide, row.start + 48));
+            double deviation = value_at(X, float32, row.start) - (survey->centre ? survey->centre[j] : 0);
             repeated |= out[j].last_row == stamp;
             out[j] = (fl_moments){out[j].weight + weight, out[j].first + weight * deviation,
                                   out[j].second + weight * deviation * deviation, stamp};

@@ -9,6 +9,7 @@ typedef struct {
     real *scores;   /* one line a score, and one spare */
     real *buffer;   /* labels and weights */
     real *by_row;   /* CSR: the scores or residuals with one line a row */
+    const double *wanted; /* CSR: a gradient too large for the cache */
     real *partial;  /* dense: the gradient of the last few tiles */
 } workspace;
 
@@ -47,7 +48,7 @@ static int score_tile(workspace *work, fl_int first, fl_int n, prefetch_share sh
 #if FL_BITS == 64
         if (!sound_rows(&pass->X, first, first + n)) return FL_BROKEN_CSR;
         if (k == 1) {
-            FOR_CSR_TYPES(dot_rows, &pass->X, first, first + n, pass->coef, scores);
+            FOR_CSR_TYPES(dot_rows, &pass->X, first, first + n, pass->coef, work->wanted, scores);
         } else {
             FOR_CSR_TYPES(multiply_rows, &pass->X, first, first + n, pass->coef, k, work->by_row);
             transpose(work->by_row, fl_padded(k), n, k, scores, stride);
@@ -116,6 +117,7 @@ static int accumulate(const fl_pass *pass, fl_int first, fl_int last, void *scra
     uintptr_t cursor = (uintptr_t)scratch;
     workspace work = plan_pass(pass, &cursor);
     bool backward = gradient || pass->residuals, buffered = gradient && !work.sparse;
+    if (pass->X.n_cols > 1 << 18 && !pass->X.index) work.wanted = gradient;
     if (buffered) memset(work.partial, 0, pass->n_scores * work.n_padded * sizeof(real));
     for (fl_int n, unflushed = 0; first < last; first += n) {
         n = least(work.max_rows, last - first);

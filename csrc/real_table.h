@@ -11,6 +11,7 @@
 #include "pass.h"
 #include "moments.h"
 #if FL_BITS == 64
+#include "dual.h"
 #include "update.h"
 #endif
 
@@ -33,6 +34,7 @@ const fl_real_kernels FL_TABLE = {
     .compact = compact,
     .survey_scratch = survey_scratch,
     .survey = survey_chunk,
+    .dual_sweep = dual_sweep,
     .summarise = summarise,
     .add_and_dot = add_and_dot,
     .adaptive_coef = adaptive_coef,

@@ -25,20 +25,24 @@ INLINE span row_span(const fl_matrix *X, bool wide, fl_int position) {
     return (span){integer_at(X->indptr, wide, row), integer_at(X->indptr, wide, row + 1)};
 }
 
-/* Whether the rows at positions [first, last) are well formed. It also brings their columns into
- * the cache, and starts their values on the way. */
+/* Shuffled rows are fetched in two stages: where a row is, and some rows later, the row. */
+INLINE void prefetch_after(const fl_matrix *X, bool wide, bool float32, fl_int position) {
+    fl_int index_size = wide ? 8 : 4, size = float32 ? 4 : 8, end = X->n_rows - 1;
+    __builtin_prefetch((const char *)X->indptr + X->index[least(position + 16, end)] * index_size);
+    span row = row_span(X, wide, least(position + 6, end));
+    if (row.start < 0 || row.start >= row.end || row.end > X->n_stored) return;
+    fl_int n = least(row.end - row.start, 256);
+    prefetch_bytes((const char *)X->indices + row.start * index_size, n * index_size);
+    prefetch_bytes(X->data + row.start * size, n * size);
+}
+
+/* Whether the rows at positions [first, last) are well formed. */
 INLINE bool rows_are_sound(const fl_matrix *X, bool wide, bool float32, fl_int first, fl_int last) {
     bool sound = true;
     for (fl_int i = first; i < last; i++) {
-        if (X->index && i + 8 < last)
-            __builtin_prefetch((const char *)X->indptr + X->index[i + 8] * (wide ? 8 : 4));
+        if (X->index) prefetch_after(X, wide, float32, i);
         span row = row_span(X, wide, i);
         sound &= (row.start >= 0) & (row.start <= row.end) & (row.end <= X->n_stored);
-        if (X->index && sound) {
-            fl_int n = least(row.end - row.start, 64), index_size = wide ? 8 : 4, size = float32 ? 4 : 8;
-            prefetch_bytes((const char *)X->indices + row.start * index_size, n * index_size);
-            prefetch_bytes(X->data + row.start * size, n * size);
-        }
     }
     for (fl_int i = first; sound && i < last; i = X->index ? i + 1 : last) {
         span run = {row_span(X, wide, i).start, row_span(X, wide, X->index ? i : last - 1).end};
@@ -72,14 +76,19 @@ static int copy_sparse_rows(const fl_matrix *X, fl_int first, fl_int last, real 
 #if FL_BITS == 64
 enum { SPARSE_TILE = 64 }; /* rows */
 
-/* out[i] = row i . coef */
+/* out[i] = row i . coef. If `wanted` is set, its entries at the rows' columns are prefetched. */
 INLINE void dot_rows(const fl_matrix *matrix, bool wide, bool float32, fl_int first, fl_int last,
-                     const double *coef, double *restrict out) {
+                     const double *coef, const double *wanted, double *restrict out) {
     const fl_matrix copy = *matrix, *X = &copy;
     for (fl_int i = first; i < last; i++) {
         span row = row_span(X, wide, i);
         double sum[4] = {0};
         fl_int at = row.start;
+        if (wanted && row.end + 96 <= X->n_stored)
+            for (fl_int next = at; next < row.end; next++) {
+                __builtin_prefetch(coef + integer_at(X->indices, wide, next + 96), 0, 2);
+                __builtin_prefetch(wanted + integer_at(X->indices, wide, next), 0, 2);
+            }
         for (; at + 4 <= row.end; at += 4)
             UNROLL for (int k = 0; k < 4; k++)
                 sum[k] += value_at(X, float32, at + k) * coef[integer_at(X->indices, wide, at + k)];
@@ -119,8 +128,13 @@ INLINE void add_rows(const fl_matrix *matrix, bool wide, bool float32, fl_int fi
     for (fl_int i = first; i < last; i++) {
         span row = row_span(X, wide, i);
         double residual = *residuals++;
-        PRAGMA(GCC unroll 2)
-        for (fl_int at = row.start; at < row.end; at++)
+        fl_int at = row.start;
+        for (; at + 4 <= row.end; at += 4) {
+            fl_int column[4];
+            UNROLL for (int k = 0; k < 4; k++) column[k] = integer_at(X->indices, wide, at + k);
+            UNROLL for (int k = 0; k < 4; k++) gradient[column[k]] += residual * value_at(X, float32, at + k);
+        }
+        for (; at < row.end; at++)
             gradient[integer_at(X->indices, wide, at)] += residual * value_at(X, float32, at);
     }
 }
@@ -153,28 +167,37 @@ INLINE void add_rows_in_stripe(const fl_matrix *X, bool wide, bool float32, fl_i
         }
 }
 
+/* In passes that keep cache misses independent of each other: copy; let each column's slot name
+ * its last entry; number those entries; and give every entry the number of its column's last. */
 INLINE fl_int compact_rows(const fl_matrix *matrix, bool wide, bool float32, fl_int first,
                            fl_int last, int32_t *restrict slots, int32_t *restrict indptr,
                            int32_t *restrict indices, double *restrict values,
                            int32_t *restrict columns) {
     const fl_matrix copy = *matrix, *X = &copy;
-    int32_t n_columns = 0, out = *indptr;
-    fl_int i = first;
-    for (; i < last; i++) {
-        if ((i - first) % 32 == 0 && !sound_rows(X, i, least(i + 32, last))) break;
-        for (span row = row_span(X, wide, i); row.start < row.end; row.start++, out++) {
-            fl_int column = integer_at(X->indices, wide, row.start);
-            int32_t slot = slots[column], is_new = slot == 0; /* too random for a branch */
-            columns[n_columns] = column;
-            n_columns += is_new;
-            slots[column] = slot |= -is_new & n_columns;
-            indices[out] = slot - 1;
-            values[out] = value_at(X, float32, row.start);
+    int32_t n_columns = 0, start = *indptr, end = start;
+    bool sound = true;
+    for (fl_int i = first; i < last; i++) {
+        if (X->index) prefetch_after(X, wide, float32, i);
+        span row = row_span(X, wide, i);
+        if (row.start < 0 || row.end < row.start || row.end > X->n_stored) return -1;
+        for (fl_int at = row.start; at < row.end; at++, end++) {
+            fl_int column = integer_at(X->indices, wide, at);
+            sound &= (size_t)column < (size_t)X->n_cols;
+            __builtin_prefetch(slots + (uint32_t)column);
+            indices[end] = column;
+            values[end] = value_at(X, float32, at);
         }
-        *++indptr = out;
+        *++indptr = end;
     }
-    for (fl_int j = 0; j < n_columns; j++) slots[columns[j]] = 0;
-    return i == last ? n_columns : -1;
+    if (!sound) return -1;
+    for (int32_t at = start; at < end; at++) slots[indices[at]] = at;
+    for (int32_t at = start; at < end; at++) {
+        columns[n_columns] = indices[at];
+        n_columns += slots[indices[at]] == at;
+    }
+    for (int32_t j = 0; j < n_columns; j++) slots[columns[j]] = j;
+    for (int32_t at = start; at < end; at++) indices[at] = slots[indices[at]];
+    return n_columns;
 }
 
 static fl_int compact(const fl_matrix *X, fl_int first, fl_int last, int32_t *slots, int32_t *indptr,

@@ -13,12 +13,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastlogit._kernels.vectors import add, dot
-from fastlogit.rows.block import Block, Position
+from fastlogit.rows.block import Block, Dual, Position
 from fastlogit.rows.interface import Rows, Task
 
 T = TypeVar("T")
 Array = NDArray[Any]
-Steps = Generator[tuple[Rows, Position], tuple[Array, Array], T]
+Request = Position | Dual
+Steps = Generator[tuple[Rows, Request], Any, T]
 
 MAX_TOGETHER = 64  # solvers alive at once: more would add memory and no speed
 ABSENT = -1e4  # the score, while fitting, of a class with no rows: its probability is exactly 0
@@ -107,7 +108,7 @@ def mean_loss(rows: Rows, tasks: Sequence[Task], point: Array, absolute: bool, p
 def run_together(solvers: Iterable[Steps[T]]) -> list[T]:
     """Run solvers to their ends, serving their requests in shared passes over the rows."""
     results: dict[int, T] = {}
-    waiting: dict[int, tuple[Steps[T], Rows, Position]] = {}
+    waiting: dict[int, tuple[Steps[T], Rows, Request]] = {}
 
     def advance(number: int, solver: Steps[T], answer: Any) -> None:
         try:
@@ -122,22 +123,23 @@ def run_together(solvers: Iterable[Steps[T]]) -> list[T]:
             advance(number, solver, None)
         if not waiting and len(results) == n_done:
             return [results[number] for number in range(n_done)]
-        for rows, numbers in list(_batches(waiting)):
-            batch = [waiting.pop(number) for number in numbers]
-            sums, gradient = rows.sum(Block.evaluate, [position for _, _, position in batch])
-            first = 0
-            for number, (solver, _, position) in zip(numbers, batch, strict=True):
-                scores = slice(first, first := first + position.task.n_scores)
-                advance(number, solver, (sums[scores], gradient[:, scores]))
+        if waiting:
+            # Thinned rows go first, so that solvers stay in step for the costly passes.
+            _, rows, first = min(waiting.values(), key=lambda entry: entry[1].layout.n_rows)
+            numbers = [n for n, (_, r, request) in waiting.items() if r is rows and type(request) is type(first)]
+            for number, answer in zip(numbers, _serve(rows, [waiting[n][2] for n in numbers]), strict=True):
+                advance(number, waiting.pop(number)[0], answer)
 
 
-def _batches(waiting: dict[int, tuple[Any, Rows, Position]]) -> Iterator[tuple[Rows, list[int]]]:
-    """The requests that can share a pass. Thinned rows go first, so that solvers stay in step."""
-    rows = min((rows for _, rows, _ in waiting.values()), key=lambda r: r.layout.n_rows, default=None)
-    if rows is None:
+def _serve(rows: Rows, requests: list[Any]) -> Iterator[Any]:
+    if isinstance(requests[0], Dual):
+        yield from rows.sum(Block.sweep, requests)
         return
-    numbers = [number for number, request in waiting.items() if request[1] is rows]
     # Sparse rows visit the coefficients at random, so only as many as fit in the cache go together.
-    size = max(1, 2**19 // waiting[numbers[0]][2].point.size) if rows.layout.sparse else len(numbers)
-    for first in range(0, len(numbers), size):
-        yield rows, numbers[first : first + size]
+    size = max(1, 2**19 // requests[0].point.size) if rows.layout.sparse else len(requests)
+    for start in range(0, len(requests), size):
+        sums, gradient = rows.sum(Block.evaluate, requests[start : start + size])
+        first = 0
+        for position in requests[start : start + size]:
+            scores = slice(first, first := first + position.task.n_scores)
+            yield sums[scores], gradient[:, scores]

@@ -73,6 +73,16 @@ cdef extern from "fastlogit.h" nogil:
         const double *centre
         const double *scale
 
+    ctypedef struct fl_dual:
+        fl_matrix X
+        const fl_problem *problem
+        double l2, bias, negligible
+        const double *centre
+        double *coef
+        double *intercept
+        double *logits
+        double *norms
+
     ctypedef struct fl_coordinates:
         double *dual
         double *root
@@ -103,6 +113,7 @@ cdef extern from "fastlogit.h" nogil:
             double *, int32_t *) noexcept nogil
         fl_int (*survey_scratch)(const fl_survey *) noexcept nogil
         int (*survey)(const fl_survey *, fl_int, fl_int, void *, void *) noexcept nogil
+        int (*dual_sweep)(const fl_dual *, void *, double *) noexcept nogil
         void (*summarise)(const fl_column *, fl_int, fl_int, double *) noexcept nogil
         double (*add_and_dot)(double *, double, const double *, const double *,
             fl_int) noexcept nogil

@@ -330,7 +330,7 @@ def run_epoch(State state not None, Matrix X not None, Problems problems not Non
             epoch.n_lanes *= 2
 
     # A window is 64 runs: of 32 rows in memory, and of half a megabyte on disk.
-    length = max(32, 2**19 // max(1, X.view.row_stride)) if epoch.mapped else 32
+    length = max(32, 2**19 // max(1, X.view.row_stride)) if epoch.mapped else 128 if sparse else 32
     window = min(64 * length, 2**16, max(64, <fl_int>(2.0**21 * n / max(1, X.n_values()))) if epoch.staged or sparse else n)
     window = (window + epoch.batch - 1) // epoch.batch * epoch.batch
     epoch.order = plan_order(&X.view, window, min(length, max(1, window // 64)), epoch.n_lanes, shuffle,

@@ -82,15 +82,18 @@ cdef class State:
     """SGD's state for n_cols columns and n_scores scores, from scratch or from `arrays`."""
 
     def __init__(self, fl_int n_cols, fl_int n_scores, arrays=None):
-        self.n_cols, self.rule.n_scores, self.width = n_cols, n_scores, HEADER + 3 * n_scores
+        self.n_cols, self.rule.n_scores, self.width = n_cols, n_scores, (HEADER + 3 * n_scores + 7) // 8 * 8
         if n_cols >= 2**31 - 16:
             raise ValueError(f"SGD takes fewer than 2^31 columns, but X has {n_cols}.")
         shapes = (n_cols + 1, self.width), (n_cols, N_MOMENTS), (n_cols,), (N_TOTALS,)
         if arrays is not None and tuple([array.shape for array in arrays]) != shapes:
             raise ValueError("The saved state of SGD does not match the model's shape.")
-        self.records, self.moments, self.pivot, self.totals = (
-            [np.zeros(shape) for shape in shapes] if arrays is None
-            else [np.array(array, np.float64, order="C") for array in arrays])
+        memory = np.zeros((n_cols + 1) * self.width + 8)
+        start = (-<size_t>cnp.PyArray_DATA(memory)) % 64 // 8  # records begin on cache lines
+        self.records = memory[start:start + (n_cols + 1) * self.width].reshape(shapes[0])
+        self.moments, self.pivot, self.totals = [np.zeros(shape) for shape in shapes[1:]]
+        for own, given in zip(self.arrays, arrays or ()):
+            own[...] = given
         self.record_data, self.clock = <double *>self.records.data, <Clock *>self.totals.data
 
     @property
@@ -133,7 +136,7 @@ cdef class State:
             TUNE[0] / sqrt(max(1, totals[SEEN_VALUES] / max(1, totals[SEEN_ROWS]))))
 
     cdef int32_t *free_slots(self) except NULL:
-        """Zeros for the core's `compact`, kept so that a small batch costs nothing per column."""
+        """Scratch for the core's `compact`, kept so that a small batch costs nothing per column."""
         if self.slots is None:
             self.slots = np.zeros(self.n_cols, np.int32)
         return <int32_t *>self.slots.data
@@ -225,6 +228,7 @@ cdef class State:
                      bint by_score) noexcept nogil:
         """Load n columns: those listed, or those from `first` on. Dense rows want them by score."""
         cdef fl_int k = self.rule.n_scores, width = self.width, i, c, at, n_constant = 0
+        cdef fl_int ahead = 2 + 512 // width
         cdef fl_int per_score = fl_padded(n) if by_score else 1, per_column = 1 if by_score else k
         cdef fl_int size = fl_padded(n) * k if by_score else fl_padded(n * k)
         cdef double inverse_step = 1 / self.rule.step, scale
@@ -239,9 +243,9 @@ cdef class State:
         memset(run.gradient, 0, size * sizeof(double))
         for i in range(n):
             record = records + (columns[i] if columns else i) * width
-            if columns and i + 16 < n:
-                __builtin_prefetch(records + columns[i + 16] * width)
-                __builtin_prefetch(records + columns[i + 16] * width + width - 1)
+            if columns and i + ahead < n:
+                for c in range(0, width, 8):
+                    __builtin_prefetch(records + columns[i + ahead] * width + c)
             panel.centre[i], scale = record[CENTRE], record[SPREAD] * inverse_step
             centred |= record[CENTRE] != 0
             if scale == 0:

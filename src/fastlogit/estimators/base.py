@@ -81,6 +81,12 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
             return score_dask(self, X, y, sample_weight)
         return super().score(X, y, sample_weight)
 
+    def save(self, path: str | PathLike[str]) -> None:
+        """Write the estimator to one file, atomically. `fastlogit.load` reads it back."""
+        from fastlogit.estimators.saving import save
+
+        save(self, path)
+
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True

@@ -73,8 +73,11 @@ def class_factors(class_weight: Any, classes: Sequence[Any], totals: Array) -> A
     return factors
 
 
-def pose(data: Data, class_weight: Any, multi_class: str, n_weights: int = 1) -> tuple[Rows, list[list[Problem]]]:
-    """Apply class weights, and list the problems for each of the rows' vectors of weights."""
+def pose(data: Data, class_weight: Any, multi_class: str, n_weights: int = 1, strict: bool = True) -> tuple[Rows, list[list[Problem]]]:
+    """Apply class weights, and list the problems for each of the rows' vectors of weights.
+
+    Unless `strict`, weights may leave a single class, as in a fold.
+    """
     rows, n_rows = data.rows, data.rows.layout.n_rows
     classes = [0, 1] if data.multilabel else data.classes.tolist()
     if len(classes) < 2:
@@ -87,7 +90,7 @@ def pose(data: Data, class_weight: Any, multi_class: str, n_weights: int = 1) ->
         for task, totals in zip(tasks, rows.sum(Block.class_totals, tasks), strict=True):
             factors = class_factors(class_weight, classes, totals)
             unit = float(factors @ totals) / n_rows
-            if not unit > 0 or (n_weights == 1 and not data.multilabel and np.count_nonzero(factors * totals) < 2):
+            if not unit > 0 or (strict and not data.multilabel and np.count_nonzero(factors * totals) < 2):
                 raise ValueError("A classifier needs at least 2 classes, but weights of zero leave one class or none.")
             if task.label == 0 or class_weight is not None:  # otherwise labels share their weights
                 reweighting.append((task, factors / unit))

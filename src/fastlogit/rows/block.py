@@ -2,18 +2,22 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import combinations
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.sparse import csc_array
 
 from fastlogit._kernels import moments, passes
 from fastlogit._kernels.arrays import DuplicateEntries, Matrix, Problems
+from fastlogit._kernels.dual import sweep
 from fastlogit._kernels.epoch import run_epoch
 from fastlogit._kernels.logits import summarise
 from fastlogit._kernels.passes import Link
 from fastlogit._kernels.state import State
+from fastlogit._kernels.ufuncs import log_sigmoid
 from fastlogit.rows.inputs import find_not_finite, is_mapped
 from fastlogit.rows.interface import Layout, Task
 
@@ -31,6 +35,22 @@ class Position:
     precise: bool  # float64 arithmetic, even for narrow rows
     pooled: bool = False  # one curvature a row, summed over the scores
     curvature: Array | None = None  # of local rows, kept from the pass at this position
+
+
+@dataclass(eq=False)
+class Dual:
+    """The state of dual coordinate ascent on a task, which each sweep updates: see fl_dual."""
+
+    task: Task
+    l2: float
+    bias: float
+    centre: Array | None
+    coef: Array
+    intercept: Array
+    logits: Array
+    norms: Array
+    negligible: float = 0.0
+    sweep: int = 0  # seeds the order of the rows
 
 
 class Metric(NamedTuple):
@@ -72,7 +92,7 @@ class Block:
     def __reduce__(self) -> tuple[Any, ...]:
         return Block, (self.X, self.labels, self.weights, self.index, self.alone)
 
-    @property
+    @cached_property
     def layout(self) -> Layout:
         sparse = self.matrix.sparse
         narrow = not sparse and np.can_cast(self.X.dtype, np.float32)
@@ -113,6 +133,13 @@ class Block:
         taken[order] = np.diff(np.floor(np.arange(len(labels) + 1) * fraction + 0.5)) > 0
         return self.subset(np.flatnonzero(taken == held_out))
 
+    def folded(self, folds: Sequence[Array]) -> "Block":
+        """A vector of weights for each fold, which is 0 for the rows that it does not list."""
+        numbers, weights = np.arange(self.X.shape[0]), self.weights[0]
+        counts = (np.bincount(numbers[fold], minlength=len(numbers)) for fold in folds)
+        counts = (count.astype(np.min_scalar_type(count.max())) for count in counts)
+        return Block(self.X, self.labels, [c if weights is None else c * weights.astype(np.float64) for c in counts])
+
     def reweighted(self, factors: Sequence[tuple[Task, Array]]) -> "Block":
         """A new vector of weights for each task: its present one, times a factor for each class."""
         weights = []
@@ -149,6 +176,12 @@ class Block:
                 line[:] = np.bincount(labels, weights, len(line))
         return totals
 
+    def mean_square(self) -> float:
+        """About the mean square of a sparse matrix's stored values."""
+        values = self.X.data[:: len(self.X.data) // 4096 + 1].astype(np.float64)
+        with np.errstate(all="ignore"):
+            return float(values @ values) / max(1, len(values))
+
     def first_row(self) -> list[Array]:
         row = 0 if self.index is None else self.index[0]
         if not self.matrix.sparse:
@@ -164,6 +197,13 @@ class Block:
             for position, curvature in zip(positions, curvatures, strict=False):
                 position.curvature = curvature
         return self._pass(positions, absolute, gradient, curvatures)
+
+    def sweep(self, duals: Sequence[Dual]) -> list[Array]:
+        """A sweep of each dual, in a random order unless they only measure their gaps."""
+        rows = self
+        if any(dual.negligible < np.inf for dual in duals):
+            rows = self.subset(np.random.default_rng(duals[0].sweep).permutation(self.matrix.shape[0]))
+        return sweep(rows.matrix, self.problems([dual.task for dual in duals]), list(duals))
 
     def survey(self, centre: Array, metric: Metric | None = None) -> tuple[Any, Array, Array]:
         """Unweighted column moments: see moments.survey. The same pass finds the rows' norms."""
@@ -185,34 +225,62 @@ class Block:
         Returns the rows, their curvatures, and the inverses of their chances of being taken.
         """
         curvatures = self._curvature(position)
-        curvature = curvatures[score] if score is not None else curvatures.sum(axis=0)
+        curvature = curvatures.sum(axis=0) if score is None and len(curvatures) > 1 else curvatures[score or 0]
         if share >= 1:
             return self, curvature, np.ones(len(curvature))
-        if self._norms is None or not np.array_equal(self._norms[0].centre, metric.centre):
-            self.survey(metric.centre, metric)
-        assert self._norms is not None
-        positions, boosts = moments.sample(curvature, self._norms[1], max(share * len(curvature), 8))
+        positions, boosts = moments.sample(curvature, self._norms_by(metric), max(share * len(curvature), 8))
         return self.subset(positions), curvature[positions], boosts
 
-    def gram(self, position: Position, score: int, metric: Metric, share: float, frame: Frame) -> Array:
-        """An estimate, from a share of the rows, of one score's Hessian in a frame."""
+    def gram(self, position: Position, score: int | None, metric: Metric, share: float, frame: Frame) -> Array:
+        """An estimate, from a share of the rows, of one score's Hessian in a frame, or of all."""
         rows, curvature, boosts = self.sample(position, score, metric, share)
+        if score is None and position.task.n_scores > 1:
+            return rows._softmax_gram(position, boosts, frame)
         return moments.gram(rows.matrix, curvature * boosts, *frame)
 
-    def softmax_gram(self, position: Position, metric: Metric, share: float, frame: Frame) -> Array:
-        """The same for all scores together, as (k, m + 1, k, m + 1).
+    def gather(self, position: Position, metric: Metric, share: float, columns: Array) -> list[tuple[Any, Array, Array]]:
+        """Some columns of a share of the rows, as CSC, with the rows' weights and probabilities."""
+        rows, _, boosts = self.sample(position, None, metric, share)
+        if rows.matrix.sparse:
+            X = (rows.X if rows.index is None else rows.X[rows.index])[:, columns].tocsc()
+            X.sum_duplicates()
+        else:
+            X = csc_array((rows.X[:, columns] if rows.index is None else rows.X[np.ix_(rows.index, columns)]).astype(np.float64))
+        return [(X, rows._boosted(position.task, boosts), rows.probabilities(position.point))]
+
+    def log_likelihoods(self, point: Array, link: int) -> Array:
+        """The log probability that a model gives each row's class; of many labels, the mean."""
+        if len(self.labels) > 1:
+            scores = passes.predict(self.matrix, point[:-1].T, point[-1], Link.SCORES)
+            on = np.column_stack([self.visited(labels) for labels in self.labels])
+            return log_sigmoid(np.where(on, scores, -scores)).mean(axis=1)
+        logs = passes.predict(self.matrix, point[:-1].T, point[-1], link, True)
+        return logs[np.arange(len(logs)), self.visited(self.labels[0])]
+
+    def _norms_by(self, metric: Metric | None) -> Array:
+        if metric is None:
+            return np.zeros(self.matrix.shape[0], np.float32)
+        known = self._norms and (self._norms[0] is metric or np.array_equal(self._norms[0].precision, metric.precision))
+        if not known:
+            self.survey(metric.centre, metric)
+        assert self._norms is not None
+        return self._norms[1]
+
+    def _boosted(self, task: Task, boosts: Array) -> Array:
+        weights = self.visited(self.weights[task.weight])
+        return boosts if weights is None else boosts * weights
+
+    def _softmax_gram(self, position: Position, boosts: Array, frame: Frame) -> Array:
+        """The Hessian of all scores together, as (k, m + 1, k, m + 1).
 
         Each pair of classes adds p_a p_b x x' to its two diagonal blocks and takes it from the
         other two, so every weight is positive and nothing cancels.
         """
-        rows, _, boosts = self.sample(position, None, metric, share)
-        weights = rows.visited(rows.weights[position.task.weight])
-        boosts = boosts if weights is None else boosts * weights
-        proba = rows.probabilities(position.point).T
+        boosts, proba = self._boosted(position.task, boosts), self.probabilities(position.point).T
         k, size = len(proba), len(frame.centre) + 1
         hessian = np.zeros((k, size, k, size))
         for a, b in combinations(range(k), 2):
-            pair = moments.gram(rows.matrix, boosts * proba[a] * proba[b], *frame)
+            pair = moments.gram(self.matrix, boosts * proba[a] * proba[b], *frame)
             hessian[a, :, b] = hessian[b, :, a] = -pair
             hessian[a, :, a] += pair
             hessian[b, :, b] += pair

@@ -9,6 +9,7 @@ from fastlogit.objective import Array
 from fastlogit.rows.block import Block, Metric
 from fastlogit.rows.interface import Rows
 
+WIDE = 6000  # sparse columns beyond which no Hessian covers them all, so rare ones need no care
 PREVIEW = 2048  # rows that give a first idea of each column
 
 
@@ -17,7 +18,7 @@ class Columns(NamedTuple):
     variance: Array
     stored: Array  # the share of rows that store the column
     centre: Array  # where sums may be taken about: 0 unless every row stores the column
-    metric: Metric
+    metric: Metric | None
 
     def varying(self, fit_intercept: bool) -> Array | None:
         """The columns whose coefficient can be other than 0 at the optimum; None if all can."""
@@ -46,7 +47,9 @@ def mean_and_scatter(total: float, centre: Array, stored: Any, first: Array, sec
 def survey_columns(rows: Rows) -> Columns:
     """Raises NotFinite if X holds a NaN, an infinity, or values too large to square."""
     layout = rows.layout
-    preview = rows.map(Block.thinned, max(1, layout.n_rows // PREVIEW))
+    if layout.sparse and layout.n_cols > WIDE:
+        return _survey(rows, _stored_throughout(rows), None)
+    preview = rows.map(Block.thinned, max(1, layout.n_rows // (PREVIEW if layout.n_rows > 4 * PREVIEW else PREVIEW // 4)))
     columns = _survey(preview, preview.sum(Block.first_row)[0], None)
     # Entries that the preview never saw are rare, so their rows matter. The cap stands in for
     # their unknown scale.
@@ -57,6 +60,15 @@ def survey_columns(rows: Rows) -> Columns:
     if cap < layout.n_rows:
         columns = _survey(rows, columns.centre, metric)
     return columns._replace(metric=metric)
+
+
+def _stored_throughout(rows: Rows) -> Array:
+    """The first row's values in the columns that a few rows, far apart, all store."""
+    few = rows.map(Block.thinned, max(1, rows.layout.n_rows // 64))
+    first = few.sum(Block.first_row)[0]
+    if np.abs(first).max() > 100:  # else no offset is large enough to cancel
+        return first * (few.sum(Block.survey, first)[0] == few.layout.n_rows)
+    return np.zeros_like(first)
 
 
 def _survey(rows: Rows, centre: Array, metric: Any) -> Columns:

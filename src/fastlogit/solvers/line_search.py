@@ -9,7 +9,7 @@ from fastlogit.objective import Array, Evaluation, Objective, Steps
 
 
 def search_line(
-    objective: Objective, here: Evaluation, step: Array, slope: float
+    objective: Objective, here: Evaluation, step: Array, slope: float, t: float = 1.0
 ) -> Steps[Evaluation | None]:
     """The first of theta - t * step that is low enough, or None. `slope` < 0 is the predicted rate.
 
@@ -17,7 +17,6 @@ def search_line(
     function has gone down if it has not yet turned up by much, so the slope decides there.
     """
     noise = (1e-9 if objective.precise else 1e-6) * here.value
-    t = 1.0
     for _ in range(40):
         theta = here.theta.copy()
         add(theta, -t, step)

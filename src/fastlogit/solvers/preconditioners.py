@@ -1,87 +1,112 @@
-"""Approximations of the Hessian, from the diagonal up to the whole, each of which can be inverted.
+"""Approximations of the Hessian that can be inverted.
 
-All first move the origin to the columns' curvature-weighted means. That separates the intercept
-from the coefficients, and takes away the largest eigenvalue of uncentred data.
+Each works with the origin moved to the middle of the rows. That separates the intercept from the
+coefficients, and takes away the largest eigenvalue of uncentred data.
 """
 
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.linalg import lapack
+from scipy.linalg import blas, lapack
 
+from fastlogit._kernels.vectors import add, dot
 from fastlogit.objective import Array
 
 TINY = 1e-280  # keeps a Hessian invertible when all curvature has underflowed
 
 
 class Factor:
-    """The Cholesky factor of a matrix scaled to a unit diagonal, with a ridge of rounding size."""
+    """The Cholesky factor of a matrix scaled to a unit diagonal, with a ridge of rounding size.
 
-    def __init__(self, matrix: Array, float32: bool) -> None:
+    The matrix is overwritten with that scaled form, `unit`. `units` turns a coordinate of the
+    matrix into the caller's.
+    """
+
+    def __init__(self, matrix: Array, units: Any, float32: bool) -> None:
         size = len(matrix)
-        self.diagonal = np.maximum(matrix.diagonal(), TINY)
-        self.scale = self.diagonal[:, None] ** -0.5
-        matrix *= self.scale
-        unit = np.multiply(matrix, self.scale.T, out=np.empty_like(matrix, np.float32) if float32 else matrix, casting="same_kind")
-        factorise, self._solve = (lapack.spotrf, lapack.spotrs) if float32 else (lapack.dpotrf, lapack.dpotrs)
-        ridge, failed = (1e-6 if float32 else 1e-15 * size), True
+        diagonal = np.maximum(matrix.diagonal(), TINY)
+        scale = diagonal**-0.5
+        matrix *= scale
+        matrix *= scale[:, None]
+        ridge, failed = (1e-6 if float32 else 1e-14 * size), True
         while failed:
-            unit.flat[:: size + 1] = 1 + ridge
-            self.lower, failed = factorise(unit.T, lower=True, clean=False)
+            matrix.ravel()[:: size + 1] = 1 + ridge
+            self.lower, failed = (lapack.spotrf if float32 else lapack.dpotrf)(matrix.T, 1, 0)
             ridge *= 30
+        self.unit, self.scale = matrix, scale * units
         # The share of each column's curvature that the columns before it do not explain.
-        self.unexplained = self.lower.diagonal().astype(np.float64) ** 2
+        self.unexplained = self.lower.diagonal() ** 2
+        self.pivots = self.unexplained * diagonal
 
     def solve_unit(self, right: Array) -> Array:
-        if self.lower.dtype == np.float64:
-            return self._solve(self.lower, right, lower=True)[0]
-        size = np.abs(right).max() + TINY
-        return self._solve(self.lower, right / size, lower=True)[0] * size
+        float32 = self.lower.dtype == np.float32
+        size = np.abs(right).max() + TINY if float32 else 1.0
+        if right.ndim == 2:
+            return (lapack.spotrs if float32 else lapack.dpotrs)(self.lower, right / size, 1)[0] * np.float64(size)
+        solve = blas.strsv if float32 else blas.dtrsv
+        return solve(self.lower, solve(self.lower, right / size, lower=1), lower=1, trans=1) * np.float64(size)
 
     def solve(self, right: Array) -> Array:
         return self.scale * self.solve_unit(self.scale * right)
 
 
-class Preconditioner(NamedTuple):
-    """For each score, a diagonal; and on the `head` columns, if any, a dense block in its place.
+def centred(gradient: Array, means: Array) -> Array:
+    """The gradient when the intercepts follow the coefficients to keep the score of `means`."""
+    result = gradient.copy()
+    if gradient.shape[1] == 1:
+        add(result[:-1], -gradient.item(-1), means)
+    else:
+        result[:-1] -= means * gradient[-1]
+    return result
 
-    There is a factor for each score, or one for all that the diagonal rescales, or with `joint`
-    one over all scores and their intercepts.
+
+def uncentre(step: Array, means: Array) -> Array:
+    """Turn a step in those coordinates into one in the user's, in place."""
+    if step.shape[1] == 1:
+        step[-1, 0] -= dot(step[:-1], means)
+    else:
+        step[-1] -= np.einsum("jc,jc->c", np.broadcast_to(means, step[:-1].shape), step[:-1])
+    return step
+
+
+def level(step: Array) -> Array:
+    """Take away, in place, what a step adds to all classes alike: it changes no probability."""
+    if step.shape[1] > 1:
+        step -= (step @ np.full(step.shape[1], 1 / step.shape[1]))[:, None]
+    return step
+
+
+class Whole(NamedTuple):
+    """One factor over all coefficients and intercepts, score after score."""
+
+    origin: Array  # of the factor's coordinates, as a column
+    means: Array
+    factor: Factor
+
+    def solve(self, gradient: Array) -> Array:
+        step = self.factor.solve(centred(gradient, self.origin).ravel("F"))
+        return level(uncentre(np.ascontiguousarray(step.reshape(gradient.shape, order="F")), self.origin))
+
+
+class ByScore(NamedTuple):
+    """For each score, a diagonal; and on the `head` columns, if there are factors, a dense block.
+
+    There is a factor for each score, or one for all, which the diagonal then rescales.
     """
 
     means: Array  # (columns, scores), or a single column for all scores
-    totals: Array  # the intercepts' curvature
-    inverse: Any  # of the diagonal
-    head: Any = slice(None)
-    factors: tuple[Factor, ...] = ()
-    joint: bool = False
-
-    @property
-    def pivots(self) -> Array:
-        return np.concatenate([factor.unexplained * factor.diagonal for factor in self.factors])
-
-    def centred(self, gradient: Array) -> Array:
-        """The gradient by the coefficients, if the intercepts follow to keep the mean score."""
-        centred = np.multiply(self.means, -gradient[-1], out=np.empty_like(gradient[:-1]))
-        centred += gradient[:-1]
-        return centred
+    inverse: Array  # of the diagonal, the intercepts last
+    head: Any
+    factors: list[Factor]
 
     def solve(self, gradient: Array) -> Array:
-        centred, step = self.centred(gradient), np.empty_like(gradient)
-        coef, n_scores = step[:-1], gradient.shape[1]
-        step[-1] = gradient[-1] / self.totals
-        if self.inverse is not None:
-            np.multiply(centred, self.inverse, out=coef)
-        if self.joint:
-            stacked = np.vstack([centred, gradient[-1]]).T.reshape(-1, 1)
-            step[:] = self.factors[0].solve(stacked).reshape(n_scores, -1).T
-        elif len(self.factors) == n_scores:
+        step = centred(gradient, self.means)
+        head = step[self.head].copy() if self.factors else step
+        step *= self.inverse
+        if len(self.factors) == step.shape[1]:
             for score, factor in enumerate(self.factors):
-                coef[self.head, score : score + 1] = factor.solve(centred[self.head, score : score + 1])
+                step[self.head, score] = factor.solve(head[:, score])
         elif self.factors:
             root = np.sqrt(self.inverse[self.head])
-            coef[self.head] = root * self.factors[0].solve_unit(root * centred[self.head])
-        step[-1] -= (self.means.T @ coef)[0] if self.means.shape[1] == 1 else np.einsum("jc,jc->c", self.means, coef)
-        if n_scores > 1:  # adding the same to every class changes no probability
-            step -= (step @ np.full(n_scores, 1 / n_scores))[:, None]
-        return step
+            step[self.head] = root * self.factors[0].solve_unit(root * head)
+        return level(uncentre(step, self.means))

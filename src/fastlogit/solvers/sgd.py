@@ -12,7 +12,7 @@ from fastlogit.solvers.columns import fits_float32
 from fastlogit.solvers.result import Result, Stop
 
 FEW_ROWS = 64  # up to here, a batch is not worth a look at its shape
-B = [4, 256]
+B = [4, 256, 1]
 
 class Schedule(NamedTuple):
     absolute: bool  # the loss: absolute error rather than log loss
@@ -56,6 +56,8 @@ def run_epoch(state: State, rows: Rows, tasks: Sequence[Task], schedule: Schedul
     if adaptive and n_rows > FEW_ROWS and not (isinstance(rows, Block) and rows.X.shape[0] <= FEW_ROWS):
         layout = rows.layout
         densify = layout.sparse and layout.n_cols * layout.n_rows <= 4 * layout.n_values
+        if layout.sparse and not densify and schedule.batch_size is None:
+            batch = min(1024, int(math.sqrt(n_rows) / B[2]))  # frequent columns then share their updates
         float32 = layout.narrow and fits_float32(*state.standardisation)
     state.loss = 0
     absolute = schedule.absolute and not (warm_up and adaptive)

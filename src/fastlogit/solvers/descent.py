@@ -1,0 +1,142 @@
+"""The loop of Newton-like methods, and the evidence on which it stops.
+
+- A duality gap: with an L2 penalty, the distance left is at most |gradient|^2 / (2 l2).
+- The Newton decrement, from a whole Hessian made at this very point and no longer changing.
+- With a partial Hessian: little progress predicted, and little made over many steps.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from fastlogit._kernels.vectors import dot
+from fastlogit.objective import Array, Evaluation, Objective, Steps
+from fastlogit.solvers.columns import Columns
+from fastlogit.solvers.costs import T
+from fastlogit.solvers.curvature import Curvature
+from fastlogit.solvers.lbfgs import Lbfgs
+from fastlogit.solvers.line_search import search_line
+from fastlogit.solvers.preconditioners import centred
+from fastlogit.solvers.proximal import ProximalNewton
+from fastlogit.solvers.result import Result, Stop
+
+ROUNDING = 1e-15  # a relative gap that float64 cannot tell from 0
+DEBUG = False
+
+
+class Descent:
+    """A run of L-BFGS, or of proximal Newton if there is an L1 penalty."""
+
+    def __init__(self, objective: Objective, columns: Columns, shape: tuple[int, ...]) -> None:
+        self.objective, self.curvature = objective, Curvature(objective, columns, shape)
+        self.method = ProximalNewton(self.curvature) if objective.penalty.l1 else Lbfgs(self.curvature, shape[0] * shape[1])
+        self.stretch = 1.0
+
+    def roughly(self, here: Evaluation, enough: float) -> Steps[Array]:
+        """A few steps, with no proof of convergence, until one should gain less than `enough`."""
+        for _ in range(20):
+            step, gap = self._propose(here)
+            if not gap > enough:
+                return here.theta - step
+            if (there := (yield from self._advance(here, step, gap))) is None:
+                break
+            here = there
+        return here.theta
+
+    def minimise(self, here: Evaluation, tol: float, aim: float, max_iter: int, report: Callable[[], object]) -> Steps[Result]:
+        """Go on to a relative gap of `aim` if rounding allows. Reaching `tol` is convergence."""
+        objective, curvature = self.objective, self.curvature
+        values, gaps, confirmed = [here.value], [], np.inf
+        tol, stop, within_tol = max(tol, ROUNDING), Stop.ITERATIONS, False
+        while True:
+            if not any(objective.penalty) and here.value < 1e-9:  # weights average 1: no row is wrong
+                stop = Stop.SEPARATION
+                break
+            step, gap = self._propose(here)
+            gaps.append(gap)
+            bound = self._duality_gap(here) if gap <= tol else np.inf
+            done, within_tol = bound <= aim, bound <= tol
+            if not done and not curvature.trusted:
+                done = _has_stalled(values, gaps, bound, max(aim, ROUNDING))
+            elif not done and gap <= tol / 4:
+                # A few more passes may reach the duality gap sooner than a Hessian would confirm.
+                soon = bound < 1e3 * aim and curvature.price > 3 and curvature.age < 3 * curvature.price
+                if not (curvature.is_fresh(here) or soon):
+                    step, gap = self._propose(here, renew=True)
+                if curvature.is_fresh(here) and gap <= tol / 4:
+                    within_tol |= not curvature.fading
+                    done = not curvature.fading and (gap <= aim / 4 or gap > confirmed / 4)
+                    if curvature.fading and not any(objective.penalty) and confirmed / 30 < gap < 1e-11:
+                        stop = Stop.SEPARATION
+                        break
+                    confirmed = gap
+            if done and objective.penalty.l1 and np.any((here.theta == step) != (here.theta == 0)):
+                here = (yield from self._advance(here, step, gap)) or here  # settles the zeros
+                values.append(here.value)
+            if done or len(values) > max_iter:
+                stop = Stop.CONVERGED if done or within_tol else stop
+                break
+
+            if (there := (yield from self._advance(here, step, gap))) is not None:
+                here = there
+                values.append(here.value)
+                report()
+            elif not (objective.precise and curvature.is_fresh(here)):
+                objective.precise = True
+                here = yield from objective.evaluate(here.theta)
+                self.method.forget()
+                curvature.renew(here)
+            else:
+                stop = Stop.CONVERGED if gap <= tol / 4 else Stop.ROUNDING
+                break
+        return Result(here.theta, stop, values[1:] or values)
+
+    def _propose(self, here: Evaluation, renew: bool = False) -> tuple[Array, float]:
+        """A step to subtract, and the share of the objective that it should gain."""
+        if renew:
+            self.curvature.renew(here)
+        if (renew or self.curvature.renew_if_due(here)) and self.curvature.trusted:
+            self.method.forget()
+        step, rate = self.method.propose(here)
+        if DEBUG:
+            c = self.curvature
+            print(self.objective.rows.layout.n_rows, c.rung.name, "fresh" * c.is_fresh(here), "fading" * c.fading, f"{here.value:.10g} gap {rate / 2 / here.value:.1e} bound {self._duality_gap(here):.1e} t {self.stretch:.2f}", self.objective.precise)
+        return step, rate / (2 * here.value)
+
+    def _advance(self, here: Evaluation, step: Array, gap: float) -> Steps[Evaluation | None]:
+        if not gap > 0:
+            return None
+        # Far from the optimum, curvature falls along a Newton step, so the step is too short.
+        # How far the last one fell short says how much to lengthen this one.
+        curvature, rate = self.curvature, 2 * gap * here.value
+        newton = curvature.trusted and curvature.is_fresh(here) and gap > 1e-3 and not self.objective.penalty.l1
+        there = yield from search_line(self.objective, here, step, -rate, self.stretch if newton else 1.0)
+        curvature.count_step()
+        if there is not None:
+            if newton:
+                left = min(0.5, dot(there.gradient, step) / rate)
+                self.stretch = min(max(self.stretch / (1 - left), 1.0), T["stretch"])
+            self.method.record(here, there)
+        return there
+
+    def _duality_gap(self, here: Evaluation) -> float:
+        """The dual point is the residuals, shifted in proportion to curvature to add up to 0."""
+        l1, l2 = self.objective.penalty
+        if not l2:
+            return np.inf
+        slope, coef = centred(here.gradient, self.curvature.preconditioner.means)[:-1], here.theta[:-1]
+        if l1:
+            slope += np.where(coef == 0, np.clip(-slope, -l1, l1), l1 * np.sign(coef))
+        shift = float(here.gradient[-1] @ (here.gradient[-1] / (here.curvature + 1e-280)))
+        return (dot(slope, slope) / (2 * l2) + 2 * shift) / here.value
+
+
+def _has_stalled(values: list[float], gaps: list[float], bound: float, aim: float) -> bool:
+    """A partial Hessian can miss flat directions. The closer the duality gap, the less they hide."""
+    if bound <= 30 * aim:
+        window, margin = 3, 1.0
+    else:
+        window, margin = max(12, len(values) // 3), 10.0
+    if len(values) <= window or max(gaps[-3:]) > aim / (3 * margin):
+        return False
+    return values[-window - 1] - values[-1] <= aim / margin**1.3 * values[-1]

@@ -1,0 +1,124 @@
+"""Builds preconditioners from sums over the rows."""
+
+from typing import Any
+
+import numpy as np
+
+from fastlogit.objective import Array, Objective
+from fastlogit.rows.block import Block, Frame, Position
+from fastlogit.solvers.columns import Columns, mean_and_scatter
+from fastlogit.solvers.costs import HEAD, Rung
+from fastlogit.solvers.preconditioners import TINY, ByScore, Factor, Whole
+
+
+class Hessians:
+    """Estimates of one objective's Hessian. `share` is the share of the rows to sample."""
+
+    def __init__(self, objective: Objective, columns: Columns) -> None:
+        self.objective, self.columns, self.layout = objective, columns, objective.rows.layout
+        self.varying: Any = slice(None) if objective.columns is None else objective.columns
+        self.centre = columns.centre * objective.fit_intercept
+        self.float32 = not self.layout.sparse
+        spread = np.sqrt(columns.variance + (columns.mean - self.centre) ** 2)
+        self.scale = 1 / np.where(spread > 0, spread, 1)
+
+    def whole(self, position: Position, share: float) -> Whole:
+        objective, scores = self.objective, self.objective.scores
+        gram, centre, scale, shift = self._gram(position, None, self.varying, share)
+        size, k = len(gram) if gram.ndim == 2 else gram.shape[1], 1
+        if not objective.fit_intercept:
+            gram[..., -1] = 0
+            (gram if gram.ndim == 2 else gram.swapaxes(0, 1))[-1] = 0
+        if gram.ndim == 4:
+            gram = gram if scores is None else gram[scores][:, :, scores]
+            k = len(gram)
+            # Adding the same to every class costs no loss. Steps do not go that way, unless for
+            # the L1 penalty, so it gets the mean curvature and the matrix stays well conditioned.
+            mean = np.einsum("aiaj->ij", gram) / k**2
+            if objective.penalty.l1:
+                mean[:-1], mean[:, :-1] = 0, 0
+            gram = (gram + mean[:, None]).reshape(k * size, -1)
+        ridge, units = np.empty((2, k, size))
+        ridge[:, :-1], ridge[:, -1] = self._ridge(gram.max, scale), not objective.fit_intercept
+        units[:, :-1], units[:, -1] = scale, 1
+        gram.ravel()[:: k * size + 1] += ridge.ravel()
+        factor = Factor(gram, units.ravel(), self.float32)
+        if self.float32 and factor.unexplained.min() < 1e-4:  # nearly collinear columns
+            self.float32, objective.precise = False, True
+            return self.whole(position, share)
+        return Whole(centre[:, None], (centre + shift / scale)[:, None], factor)
+
+    def by_score(self, rung: Rung, position: Position, totals: Array, share: float, survey: bool) -> ByScore:
+        """Without `survey`, the diagonal takes every row to have the mean curvature."""
+        objective, l2 = self.objective, self.objective.penalty.l2
+        totals = np.maximum(totals, 1e-12 * totals.max() + TINY)
+        scores = range(len(totals)) if objective.scores is None else objective.scores
+        lines = {0: totals.sum()} if position.pooled else dict(zip(scores, totals, strict=True))
+        scale = self.scale[self.varying]
+        means, scatters = np.empty((2, len(lines), len(scale)))
+        head, kept, factors = slice(len(scale)), self.varying, []
+        if rung == Rung.HEAD:
+            head = np.sort(np.argpartition(self.columns.stored[kept], -HEAD)[-HEAD:])
+            kept = head if isinstance(kept, slice) else kept[head]
+        for i, (line, total) in enumerate(lines.items()):
+            if rung in (Rung.DIAGONAL, Rung.HEAD):
+                means[i], scatters[i] = self._diagonal(position, line, total, survey)
+            if rung > Rung.DIAGONAL:
+                gram, centre, units, shift = self._gram(position, line, kept, share)
+                scatter = np.multiply.outer(-shift, gram[-1, :-1])
+                scatter += gram[:-1, :-1]
+                means[i, head], scatters[i, head] = centre + shift / units, np.abs(scatter.diagonal()) / units**2
+                scatter.ravel()[:: len(scatter) + 1] += self._ridge(gram.max, units) * len(totals) / len(lines)
+                factors.append(Factor(scatter, units, self.float32))
+                del factors[-1].unit
+
+        diagonal = np.empty((len(scale) + 1, len(totals)))
+        np.multiply(scatters.T, totals / totals.sum() if position.pooled else 1, out=diagonal[:-1])
+        diagonal[:-1] += l2 or (self._ridge(totals.max, scale) / scale**2)[:, None]
+        diagonal[-1] = totals
+        if rung == Rung.DIAGONAL and l2 and not self.layout.sparse and len(scale) > self.layout.n_rows:
+            # With more columns than rows, unequal scaling leads out of the span of the rows, into
+            # directions that only the penalty curves. So small differences are ignored.
+            coef = diagonal[:-1]
+            coef[:] = np.clip(np.median(coef, axis=0), coef / 8, coef * 8)
+        return ByScore(np.ascontiguousarray(means.T), np.reciprocal(diagonal, out=diagonal), head, factors)
+
+    def _ridge(self, total: Any, scale: Array) -> Any:
+        """The penalty's curvature; or a floor, for a column that is constant on the rows that weigh."""
+        l2 = self.objective.penalty.l2
+        return l2 * scale * scale if l2 else 1e-22 * total() + TINY
+
+    def _gram(self, position: Position, line: int | None, kept: Any, share: float) -> tuple[Array, ...]:
+        """A Gram matrix on the kept columns, their centre and scale, and their means in that frame."""
+        objective, sparse = self.objective, self.layout.sparse
+        for _ in range(3):
+            centre, scale = self.centre[kept], self.scale[kept]
+            frame = Frame(self.centre, self.scale, None, self.float32)
+            if sparse:
+                places = np.full(self.layout.n_cols, -1, np.int32)
+                places[kept] = np.arange(len(scale))
+                frame = Frame(centre, scale, places, False)
+            gram = objective.rows.sum(Block.gram, position, line, self.columns.metric, share, frame)
+            if not (sparse or isinstance(kept, slice)):
+                gram = gram.take(np.append(kept, -1), -1).take(np.append(kept, -1), gram.ndim // 4)
+            pooled = gram if gram.ndim == 2 else np.einsum("aiaj->ij", gram)
+            sums = pooled[-1, :-1]
+            shift = sums * (objective.fit_intercept / (pooled.item(-1) + TINY))
+            # Outliers that no longer matter can leave the centre far from the rows that do.
+            far = shift * sums > 0.999 * pooled.diagonal()[:-1]
+            if not far.any() or not (far := far & (self.columns.stored[kept] == 1)).any():
+                break
+            self.centre = self.centre.copy()
+            self.centre[kept] = centre + far * shift / scale
+        return gram, centre, scale, shift
+
+    def _diagonal(self, position: Position, line: int, total: float, survey: bool) -> tuple[Array, Array]:
+        if survey:
+            total, *sums = self.objective.rows.sum(Block.curvature_survey, position, line, self.centre)
+            sums = [None if part is None else part[self.varying] for part in sums]
+            means, scatter = mean_and_scatter(total + TINY, self.centre[self.varying], *sums)
+        else:
+            means, scatter = self.columns.mean[self.varying], total * self.columns.variance[self.varying]
+        if self.objective.fit_intercept:
+            return means, scatter
+        return np.zeros_like(means), scatter + total * means**2

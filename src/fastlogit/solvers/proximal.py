@@ -1,0 +1,75 @@
+"""Proximal Newton steps for L1 penalties, where the whole Hessian is affordable.
+
+A step minimises the quadratic model plus the penalty (Lee, Sun and Saunders, 2014). Coordinate
+descent finds which coefficients are 0. Where it crawls, a direct solve on the others finishes.
+"""
+
+import numpy as np
+
+from fastlogit._kernels.coordinates import descend_matrix
+from fastlogit._kernels.vectors import dot
+from fastlogit.objective import Array, Evaluation
+from fastlogit.solvers.curvature import Curvature
+from fastlogit.solvers.preconditioners import Factor, centred, uncentre
+
+
+class ProximalNewton:
+    """Steps from the Hessian, which BFGS updates between renewals."""
+
+    def __init__(self, curvature: Curvature) -> None:
+        self.curvature = curvature
+        self.updated: Array | None = None
+
+    def forget(self) -> None:
+        self.updated = None
+
+    def record(self, here: Evaluation, there: Evaluation) -> None:
+        origin, _, factor = self.curvature.preconditioner
+        step = uncentre(there.theta - here.theta, -origin).ravel("F") / factor.scale
+        change = centred(there.gradient - here.gradient, origin).ravel("F") * factor.scale
+        hessian = factor.unit if self.updated is None else self.updated
+        predicted = hessian @ step
+        if (along := change @ step) > 1e-3 * (expected := predicted @ step) > 0:
+            self.updated = hessian + np.stack([change / along, -predicted / expected]).T @ np.stack([change, predicted])
+
+    def propose(self, here: Evaluation) -> tuple[Array, float]:
+        """A step to subtract, and the objective's rate of descent along it."""
+        origin, _, factor = self.curvature.preconditioner
+        l1 = self.curvature.objective.penalty.l1
+        start, weights = here.theta.copy(), np.full(here.theta.shape, l1)
+        start[-1] = weights[-1] = 0
+        end = minimise_model(
+            factor.unit if self.updated is None else self.updated,
+            centred(here.gradient, origin).ravel("F") * factor.scale,
+            start.ravel("F") / factor.scale,
+            weights.ravel("F") * factor.scale,
+        )
+        step = uncentre(start - (end * factor.scale).reshape(start.shape, order="F"), origin)
+        return step, descent_rate(here, step, l1)
+
+
+def descent_rate(here: Evaluation, step: Array, l1: float) -> float:
+    coef = here.theta[:-1]
+    return dot(step, here.gradient) + l1 * float(np.sum(np.abs(coef) - np.abs(coef - step[:-1])))
+
+
+def minimise_model(hessian: Array, gradient: Array, start: Array, weights: Array) -> Array:
+    """Minimise gradient @ d + d @ hessian @ d / 2 + weights @ |x|, where d = x - start."""
+    x, slope = start.copy(), gradient.copy()
+    for _ in range(30 + len(x)):
+        if descend_matrix(hessian, slope, x, weights, 30 + len(x) // 4):
+            break
+        free = np.flatnonzero((x != 0) | (weights == 0))
+        face = Factor(hessian[np.ix_(free, free)], 1.0, False)
+        move = -face.solve(slope[free] + weights[free] * np.sign(x[free]))
+        # Go as far as the first coefficient that would change its sign.
+        crossing = np.flatnonzero((weights[free] > 0) & ((x[free] + move) * x[free] < 0))
+        if crossing.size:
+            first = crossing[np.argmax(move[crossing] / -x[free[crossing]])]
+            move *= -x[free[first]] / move[first]
+            move[first] = -x[free[first]]
+        x[free] += move
+        slope += move @ hessian[free]
+        if not crossing.size and np.all((np.abs(slope) <= weights * (1 + 1e-9)) | (x != 0) | (weights == 0)):
+            break
+    return x

@@ -1,0 +1,95 @@
+"""Proximal Newton for L1 penalties on many columns (after Yuan, Ho and Lin, 2012).
+
+Each step gathers the columns that are in the model or want to be, on a sample of the rows, and
+minimises the quadratic model there by coordinate descent. No Hessian is formed.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+from scipy import sparse
+
+from fastlogit._kernels.coordinates import descend_columns
+from fastlogit.objective import Array, Evaluation, Objective, Steps
+from fastlogit.rows.block import Block
+from fastlogit.solvers.columns import Columns
+from fastlogit.solvers.line_search import search_line
+from fastlogit.solvers.preconditioners import centred, uncentre
+from fastlogit.solvers.proximal import descent_rate
+from fastlogit.solvers.result import Result, Stop
+
+W = dict(debug=0, inner=1e-2, rows=6, first=300)
+
+def minimise(
+    objective: Objective, columns: Columns, here: Evaluation, tol: float, max_iter: int, report: Callable[[], object]
+) -> Steps[Result]:
+    """Stops when two steps in a row, with no column left out, each promise far less than `tol`."""
+    values: list[float] = []
+    stop, n_small, effort, last_rate = Stop.ITERATIONS, 0, 1.0, np.inf
+    varying = np.arange(len(here.theta) - 1) if objective.columns is None else objective.columns
+    while len(values) < max_iter:
+        chosen, complete = _choose(here, objective.penalty.l1, columns.variance[varying])
+        part = np.append(chosen, -1)
+        step = np.zeros_like(here.theta)
+        step[part] = _newton_step(objective, columns, here, part, varying[chosen], effort)
+        rate = descent_rate(here, step, objective.penalty.l1)
+        if W["debug"]: print(len(values), here.value, rate / here.value, len(chosen), np.count_nonzero(here.theta), effort)
+        small = complete and rate <= max(tol, 1e-14) * here.value
+        n_small = n_small + 1 if small else 0
+        there = (yield from search_line(objective, here, step, -rate)) if rate > 0 else None
+        if there is None and not objective.precise:
+            objective.precise = True
+            here = yield from objective.evaluate(here.theta)
+            continue
+        if there is not None:
+            here = there
+            values.append(here.value)
+            report()
+        if there is None or (small and (n_small > 1 or rate < last_rate / 10) and rate < last_rate / 3) or (small and rate <= tol / 30 * here.value):
+            stop = Stop.CONVERGED if small else Stop.ROUNDING
+            break
+        if complete and rate > last_rate / 3 and rate < 1e-2 * here.value:
+            effort *= 2
+        last_rate = rate
+    return Result(here.theta, stop, values or [here.value])
+
+
+def _choose(here: Evaluation, l1: float, variance: Array) -> tuple[Array, bool]:
+    """The columns in the model, and as many again that would gain most; and if that is all."""
+    used = here.theta[:-1].any(axis=1)
+    excess = np.abs(here.gradient[:-1]).max(axis=1) - l1
+    wanting = np.flatnonzero((excess > 0) & ~used)
+    room = max(W["first"], int(used.sum()))
+    complete = len(wanting) <= room
+    if not complete:
+        gain = excess[wanting] ** 2 / (variance[wanting] + 1e-300)
+        wanting = wanting[np.argpartition(gain, -room)[-room:]]
+    used[wanting] = True
+    return np.flatnonzero(used), complete
+
+
+def _newton_step(objective: Objective, columns: Columns, here: Evaluation, part: Array, kept: Array, effort: float) -> Array:
+    layout, (l1, l2) = objective.rows.layout, objective.penalty
+    share = effort * W["rows"] * max(np.count_nonzero(here.theta), len(kept), 200) / layout.n_rows
+    samples = objective.rows.sum(Block.gather, here.position, columns.metric, share if share < 0.6 else 1.0, kept)
+    X = sparse.vstack([X for X, _, _ in samples], "csc") if len(samples) > 1 else samples[0][0]
+    weights, proba = (np.concatenate([sample[i] for sample in samples]) for i in (1, 2))
+    if objective.task.n_scores == 1:
+        weights, proba = (weights * proba[:, 0] * proba[:, 1])[None], None
+    else:
+        proba = np.ascontiguousarray(proba.T if objective.scores is None else proba.T[objective.scores])
+        weights = weights * proba
+
+    # Centring fills a column in, which costs little if most rows store it already.
+    means = np.zeros(len(kept))
+    if objective.fit_intercept:
+        pooled = weights.sum(axis=0)
+        common = np.flatnonzero(np.diff(X.indptr) > X.shape[0] / 2)
+        means[common] = X[:, common].T @ pooled / (pooled.sum() + 1e-300)
+    start = here.theta[part]
+    start[-1] = 0
+    end = start.copy()
+    gradient = centred(here.gradient[part], means[:, None])
+    n = descend_columns(X, means, weights, proba, gradient, end, l1, l2, objective.fit_intercept, W["inner"] / effort**2, int(200 * effort))
+    if W["debug"]: print("   sweeps", n, X.shape, X.nnz)
+    return uncentre(start - end, means[:, None])
