@@ -84,8 +84,8 @@ cdef double column_curvature(Column column, const double *weights, const double 
 
 
 def descend_columns(X, means, const double[:, ::1] weights, const double[:, ::1] proba,
-                    const double[:, ::1] gradient, double[:, ::1] x, double l1, double l2,
-                    bint fit_intercept, double tol, fl_int max_sweeps):
+                    const double[:, ::1] gradient, double[:, ::1] x, double l1,
+                    const double[:, ::1] ridges, bint fit_intercept, double tol, fl_int max_sweeps):
     """Update x, which has a line for each column of the CSC matrix X - means, then the intercepts.
 
     Stops when a sweep gains under `tol` of what the sweeps so far have, as its trend suggests.
@@ -116,19 +116,17 @@ def descend_columns(X, means, const double[:, ::1] weights, const double[:, ::1]
                     column = Column(n, NULL, &full[line[j], 0])
                 else:
                     column = Column(indptr[j + 1] - indptr[j], &rows[indptr[j]], &values[indptr[j]])
-                ridge = l2 if j < m else 0
                 for c in range(k):
                     if x[j, c] == 0 and j < m and not everything:
                         continue
+                    ridge = ridges[j, c]
                     slope = gradient[j, c] + ridge * (x[j, c] - start[j, c]) + dot_column(column, &response[c, 0])
                     if coupled:
                         slope -= dot_column_with(column, &weights[c, 0], &mix[0])
                     if x[j, c] == 0 and fabs(slope) <= (l1 if j < m else 0):
                         continue
                     if curvature[j, c] == 0:
-                        curvature[j, c] = ridge + column_curvature(column, &weights[c, 0], &proba[c, 0] if coupled else NULL)
-                        # A column that the sample missed would otherwise have no limit to its step.
-                        curvature[j, c] = max(curvature[j, c], 1e-6 * l1 * l1, 1e-280)
+                        curvature[j, c] = 1e-280 + ridge + column_curvature(column, &weights[c, 0], &proba[c, 0] if coupled else NULL)
                     new = best_value(x[j, c], slope, curvature[j, c], l1 if j < m else 0)
                     change, x[j, c] = new - x[j, c], new
                     gain += curvature[j, c] * change * change

@@ -234,9 +234,16 @@ class Block:
     def gram(self, position: Position, score: int | None, metric: Metric, share: float, frame: Frame) -> Array:
         """An estimate, from a share of the rows, of one score's Hessian in a frame, or of all."""
         rows, curvature, boosts = self.sample(position, score, metric, share)
-        if score is None and position.task.n_scores > 1:
-            return rows._softmax_gram(position, boosts, frame)
-        return moments.gram(rows.matrix, curvature * boosts, *frame)
+        return rows._gram(position, score, curvature, boosts, frame)
+
+    def fading_gram(self, position: Position, metric: Metric, share: float, frame: Frame, step: Array) -> list[Array]:
+        """The part of `gram` from rows where subtracting `step` takes much of the curvature away."""
+        rows, curvature, boosts = self.sample(position, None, metric, share)
+        change = passes.predict(rows.matrix, step[:-1].T, step[-1], Link.SCORES)
+        fading = np.flatnonzero((np.abs(change[:, 0]) if change.shape[1] == 1 else np.ptp(change, axis=1)) > 0.5)
+        if not fading.size:
+            return []
+        return [rows.subset(fading)._gram(position, None, curvature[fading], boosts[fading], frame)]
 
     def gather(self, position: Position, metric: Metric, share: float, columns: Array) -> list[tuple[Any, Array, Array]]:
         """Some columns of a share of the rows, as CSC, with the rows' weights and probabilities."""
@@ -270,12 +277,14 @@ class Block:
         weights = self.visited(self.weights[task.weight])
         return boosts if weights is None else boosts * weights
 
-    def _softmax_gram(self, position: Position, boosts: Array, frame: Frame) -> Array:
-        """The Hessian of all scores together, as (k, m + 1, k, m + 1).
+    def _gram(self, position: Position, score: int | None, curvature: Array, boosts: Array, frame: Frame) -> Array:
+        """For all scores of a softmax together, the shape is (k, m + 1, k, m + 1).
 
         Each pair of classes adds p_a p_b x x' to its two diagonal blocks and takes it from the
         other two, so every weight is positive and nothing cancels.
         """
+        if score is not None or position.task.n_scores == 1:
+            return moments.gram(self.matrix, curvature * boosts, *frame)
         boosts, proba = self._boosted(position.task, boosts), self.probabilities(position.point).T
         k, size = len(proba), len(frame.centre) + 1
         hessian = np.zeros((k, size, k, size))

@@ -17,7 +17,6 @@ class Curvature:
     """The present preconditioner of an objective."""
 
     preconditioner: Any = None
-    fading = True  # whether some direction lost much of its curvature between the last two Hessians
 
     def __init__(self, objective: Objective, columns: Columns, shape: tuple[int, ...]) -> None:
         self.objective, self.hessians = objective, Hessians(objective, columns)
@@ -32,6 +31,18 @@ class Curvature:
     def is_fresh(self, here: Evaluation) -> bool:
         return self._theta is here.theta
 
+    def is_fading(self, here: Evaluation, step: Array) -> bool:
+        """Whether a fresh Hessian owes much to rows that the step sends on towards certainty.
+
+        Their curvature is about to go, and until it has, it hides how far the others would move.
+        """
+        return self.hessians.fading_share(here.position, self._share, self.preconditioner, step) > 0.4
+
+    def try_harder(self) -> None:
+        """Take twice as many rows from now on."""
+        self._effort *= 2
+        self.price = self.costs.hessian(self.rung, self._effort) / self.costs.step
+
     def count_step(self) -> None:
         self.age += 1
         self._steps_on_rung += 1
@@ -43,8 +54,7 @@ class Curvature:
         elif self.preconditioner is not None:
             moved = (self._value - here.value) / here.value
             if self.age >= max(4 * self.price, 6) and self.rung > Rung.DIAGONAL:
-                self._effort *= 2  # slow progress though little changes: the sample was too small
-                self.price = self.costs.hessian(self.rung, self._effort) / self.costs.step
+                self.try_harder()  # progress is slow though little changes
             elif moved < T["moved"] or self.age < T["renew"] * self.price * (1 if moved > 0.01 else 2) * (1 if self.trusted else 1.5):
                 return False
         self.renew(here)
@@ -52,14 +62,11 @@ class Curvature:
 
     def renew(self, here: Evaluation) -> None:
         position, share = here.position, self.costs.sample_share(self.rung, self._effort)
+        self._share = share
         if position.pooled != self.objective.pooled:
             position = replace(position, pooled=self.objective.pooled, curvature=None)
         if self.trusted:
             self.preconditioner = self.hessians.whole(position, share)
-            # Curvature that falls from step to step belongs to rows on their way to certainty.
-            # Until it settles, it hides how far the other rows would go.
-            before, self._pivots = self._pivots, self.preconditioner.factor.pivots
-            self.fading = before is None or bool((self._pivots < 0.6 * before).any())
         else:
             survey = self._steps_on_rung > (16 if self.rung == Rung.HEAD else 0)
             self.preconditioner = self.hessians.by_score(self.rung, position, here.curvature, share, survey)
@@ -71,4 +78,3 @@ class Curvature:
         self.price = self.above[rung] / self.costs.step  # in steps
         self.above = {higher: cost for higher, cost in self.above.items() if higher > rung}
         self.age = self._steps_on_rung = 0
-        self._pivots: Array | None = None

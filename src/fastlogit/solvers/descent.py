@@ -1,7 +1,7 @@
 """The loop of Newton-like methods, and the evidence on which it stops.
 
 - A duality gap: with an L2 penalty, the distance left is at most |gradient|^2 / (2 l2).
-- The Newton decrement, from a whole Hessian made at this very point and no longer changing.
+- The Newton decrement, from a whole Hessian made at this very point that would outlast the step.
 - With a partial Hessian: little progress predicted, and little made over many steps.
 """
 
@@ -63,12 +63,16 @@ class Descent:
                 soon = bound < 1e3 * aim and curvature.price > 3 and curvature.age < 3 * curvature.price
                 if not (curvature.is_fresh(here) or soon):
                     step, gap = self._propose(here, renew=True)
+                    if gap > tol / 4:
+                        curvature.try_harder()
                 if curvature.is_fresh(here) and gap <= tol / 4:
-                    within_tol |= not curvature.fading
-                    done = not curvature.fading and (gap <= aim / 4 or gap > confirmed / 4)
-                    if curvature.fading and not any(objective.penalty) and confirmed / 30 < gap < 1e-11:
-                        stop = Stop.SEPARATION
-                        break
+                    at_floor = gap > confirmed / 4 and gap < 1e-13
+                    if gap <= aim / 4 or gap > confirmed / 4 or len(values) > max_iter:
+                        fading = curvature.is_fading(here, step)
+                        if fading and not any(objective.penalty) and gap < 1e-11:
+                            stop = Stop.SEPARATION
+                            break
+                        done = not fading or (at_floor and gap < ROUNDING)
                     confirmed = gap
             if done and objective.penalty.l1 and np.any((here.theta == step) != (here.theta == 0)):
                 here = (yield from self._advance(here, step, gap)) or here  # settles the zeros
@@ -100,7 +104,7 @@ class Descent:
         step, rate = self.method.propose(here)
         if DEBUG:
             c = self.curvature
-            print(self.objective.rows.layout.n_rows, c.rung.name, "fresh" * c.is_fresh(here), "fading" * c.fading, f"{here.value:.10g} gap {rate / 2 / here.value:.1e} bound {self._duality_gap(here):.1e} t {self.stretch:.2f}", self.objective.precise)
+            print(self.objective.rows.layout.n_rows, c.rung.name, "fresh" * c.is_fresh(here), f"{here.value:.10g} gap {rate / 2 / here.value:.1e} bound {self._duality_gap(here):.1e} t {self.stretch:.2f}", self.objective.precise)
         return step, rate / (2 * here.value)
 
     def _advance(self, here: Evaluation, step: Array, gap: float) -> Steps[Evaluation | None]:

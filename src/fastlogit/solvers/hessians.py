@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from fastlogit.objective import Array, Objective
+from fastlogit.objective import ABSENT, Array, Objective
 from fastlogit.rows.block import Block, Frame, Position
 from fastlogit.solvers.columns import Columns, mean_and_scatter
 from fastlogit.solvers.costs import HEAD, Rung
@@ -23,15 +23,11 @@ class Hessians:
         self.scale = 1 / np.where(spread > 0, spread, 1)
 
     def whole(self, position: Position, share: float) -> Whole:
-        objective, scores = self.objective, self.objective.scores
+        objective = self.objective
         gram, centre, scale, shift = self._gram(position, None, self.varying, share)
-        size, k = len(gram) if gram.ndim == 2 else gram.shape[1], 1
-        if not objective.fit_intercept:
-            gram[..., -1] = 0
-            (gram if gram.ndim == 2 else gram.swapaxes(0, 1))[-1] = 0
-        if gram.ndim == 4:
-            gram = gram if scores is None else gram[scores][:, :, scores]
-            k = len(gram)
+        gram = self._free_part(gram)
+        k, size = (1, len(gram)) if gram.ndim == 2 else gram.shape[:2]
+        if k > 1:
             # Adding the same to every class costs no loss. Steps do not go that way, unless for
             # the L1 penalty, so it gets the mean curvature and the matrix stays well conditioned.
             mean = np.einsum("aiaj->ij", gram) / k**2
@@ -47,6 +43,19 @@ class Hessians:
             self.float32, objective.precise = False, True
             return self.whole(position, share)
         return Whole(centre[:, None], (centre + shift / scale)[:, None], factor)
+
+    def fading_share(self, position: Position, share: float, whole: Whole, step: Array) -> float:
+        """At least the share of its curvature that any direction loses as `step` is taken."""
+        objective, frame = self.objective, self._frame(self.varying)
+        step = objective.expand(step)
+        if objective.scores is not None:
+            step[-1, step[-1] == ABSENT] = 0
+        grams = objective.rows.sum(Block.fading_gram, position, self.columns.metric, share, frame, step)
+        if not grams:
+            return 0.0
+        scale = whole.factor.equilibration
+        gram = self._free_part(self._kept_part(sum(grams), self.varying)).reshape(len(scale), -1)
+        return float(np.trace(whole.factor.solve_unit(gram * scale * scale[:, None])))
 
     def by_score(self, rung: Rung, position: Position, totals: Array, share: float, survey: bool) -> ByScore:
         """Without `survey`, the diagonal takes every row to have the mean curvature."""
@@ -88,25 +97,39 @@ class Hessians:
         l2 = self.objective.penalty.l2
         return l2 * scale * scale if l2 else 1e-22 * total() + TINY
 
+    def _frame(self, kept: Any) -> Frame:
+        if not self.layout.sparse:
+            return Frame(self.centre, self.scale, None, self.float32)
+        places, scale = np.full(self.layout.n_cols, -1, np.int32), self.scale[kept]
+        places[kept] = np.arange(len(scale))
+        return Frame(self.centre[kept], scale, places, False)
+
+    def _kept_part(self, gram: Array, kept: Any) -> Array:
+        """A Gram matrix of dense rows covers all their columns."""
+        if self.layout.sparse or isinstance(kept, slice):
+            return gram
+        return gram.take(np.append(kept, -1), -1).take(np.append(kept, -1), gram.ndim // 4)
+
+    def _free_part(self, gram: Array) -> Array:
+        """Without the classes that have no rows, and with zeros for an intercept that is fixed."""
+        if not self.objective.fit_intercept:
+            gram[..., -1] = (gram if gram.ndim == 2 else gram.swapaxes(0, 1))[-1] = 0
+        scores = self.objective.scores
+        return gram if scores is None else gram[scores][:, :, scores]
+
     def _gram(self, position: Position, line: int | None, kept: Any, share: float) -> tuple[Array, ...]:
         """A Gram matrix on the kept columns, their centre and scale, and their means in that frame."""
-        objective, sparse = self.objective, self.layout.sparse
-        for _ in range(3):
-            centre, scale = self.centre[kept], self.scale[kept]
-            frame = Frame(self.centre, self.scale, None, self.float32)
-            if sparse:
-                places = np.full(self.layout.n_cols, -1, np.int32)
-                places[kept] = np.arange(len(scale))
-                frame = Frame(centre, scale, places, False)
+        objective = self.objective
+        for attempts_left in (2, 1, 0):
+            centre, scale, frame = self.centre[kept], self.scale[kept], self._frame(kept)
             gram = objective.rows.sum(Block.gram, position, line, self.columns.metric, share, frame)
-            if not (sparse or isinstance(kept, slice)):
-                gram = gram.take(np.append(kept, -1), -1).take(np.append(kept, -1), gram.ndim // 4)
+            gram = self._kept_part(gram, kept)
             pooled = gram if gram.ndim == 2 else np.einsum("aiaj->ij", gram)
             sums = pooled[-1, :-1]
             shift = sums * (objective.fit_intercept / (pooled.item(-1) + TINY))
             # Outliers that no longer matter can leave the centre far from the rows that do.
             far = shift * sums > 0.999 * pooled.diagonal()[:-1]
-            if not far.any() or not (far := far & (self.columns.stored[kept] == 1)).any():
+            if not (attempts_left and far.any()) or not (far := far & (self.columns.stored[kept] == 1)).any():
                 break
             self.centre = self.centre.copy()
             self.centre[kept] = centre + far * shift / scale

@@ -1,6 +1,7 @@
-"""Backtracking along a direction of descent."""
+"""A search along a direction of descent, to the weak Wolfe conditions."""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
@@ -8,34 +9,50 @@ from fastlogit._kernels.vectors import add, dot
 from fastlogit.objective import Array, Evaluation, Objective, Steps
 
 
+class Trial(NamedTuple):
+    t: float
+    change: float  # in the objective
+    slope: float
+
+
 def search_line(
     objective: Objective, here: Evaluation, step: Array, slope: float, t: float = 1.0
 ) -> Steps[Evaluation | None]:
-    """The first of theta - t * step that is low enough, or None. `slope` < 0 is the predicted rate.
+    """A point theta - t * step that is low enough and far enough, or None if none is lower.
 
-    Near the optimum, changes in value are lost in rounding long before slopes are. A convex
-    function has gone down if it has not yet turned up by much, so the slope decides there.
+    `slope` < 0 is the rate of change at t = 0. Near the optimum, changes in value are lost in
+    rounding long before slopes are. A convex function has gone down if it has not yet turned up
+    by much, so there the slope decides.
     """
-    noise = (1e-9 if objective.precise else 1e-6) * here.value
-    for _ in range(40):
+    noise, l1 = (1e-9 if objective.precise else 1e-6) * here.value, objective.penalty.l1
+    short, long, best = Trial(0.0, 0.0, slope), None, None
+    for _ in range(50):
         theta = here.theta.copy()
         add(theta, -t, step)
         there = yield from objective.evaluate(theta)
-        change = there.value - here.value
-        if change <= 1e-4 * t * slope and -t * slope > noise:
+        change, end_slope = there.value - here.value, -dot(there.gradient, step)
+        if l1:
+            end_slope -= l1 * dot(step[:-1], np.sign(np.where(theta == 0, here.theta, theta)[:-1]))
+        fell = change <= 1e-4 * t * slope and -t * slope > noise
+        if not (fell or (change <= noise and end_slope <= -0.8 * slope)):
+            long = Trial(t, change, end_slope)
+        elif end_slope >= 0.9 * slope or (long is None and (l1 or t > 100)):
             return there
-        end_slope = -dot(there.gradient, step)
-        if objective.penalty.l1:
-            end_slope += objective.penalty.l1 * float(np.sum(np.abs(theta[:-1]) - np.abs(here.theta[:-1]))) / t
-        if change <= noise and end_slope <= -0.8 * slope:
-            return there
-        if not math.isfinite(change + end_slope):
-            t *= 1e-3
-        elif change <= noise:
-            t *= max(0.1, slope / (slope - end_slope))
-        else:  # the lowest point of a parabola; a wild step overshoots into linear growth
-            best = -slope * t / (2 * (change - t * slope))
-            t *= min(0.5, max(best, 0.1) if change < here.value else min(best, 0.1 * math.sqrt(here.value / change)))
-        if np.array_equal(theta, here.theta):
+        else:
+            short, best = Trial(t, change, end_slope), there
+        t = 4 * t if long is None else _between(short, long, noise)
+        if long is not None and not short.t < t < long.t:
             break
-    return None
+    return best
+
+
+def _between(short: Trial, long: Trial, noise: float) -> float:
+    width, turn = long.t - short.t, long.slope - short.slope
+    if not (math.isfinite(long.change + turn) and turn > 0):
+        return short.t + width * (0.5 if short.t else 1e-3)
+    # Where the two tangents cross: halfway for a parabola, and elsewhere at the sharp bend that
+    # a row with huge values makes as it changes sides.
+    bend = (long.slope - (long.change - short.change) / width) / turn
+    if abs(bend - 0.5) < 0.15 or turn * width < 100 * noise or not 0 < bend < 1:
+        return short.t + width * min(max(-short.slope / turn, 0.1), 0.9)
+    return short.t + width * bend

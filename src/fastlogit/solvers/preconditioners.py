@@ -33,10 +33,9 @@ class Factor:
             matrix.ravel()[:: size + 1] = 1 + ridge
             self.lower, failed = (lapack.spotrf if float32 else lapack.dpotrf)(matrix.T, 1, 0)
             ridge *= 30
-        self.unit, self.scale = matrix, scale * units
+        self.unit, self.equilibration, self.scale = matrix, scale, scale * units
         # The share of each column's curvature that the columns before it do not explain.
         self.unexplained = self.lower.diagonal() ** 2
-        self.pivots = self.unexplained * diagonal
 
     def solve_unit(self, right: Array) -> Array:
         float32 = self.lower.dtype == np.float32

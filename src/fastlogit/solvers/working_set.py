@@ -18,7 +18,7 @@ from fastlogit.solvers.preconditioners import centred, uncentre
 from fastlogit.solvers.proximal import descent_rate
 from fastlogit.solvers.result import Result, Stop
 
-W = dict(debug=0, inner=1e-2, rows=6, first=300)
+W = dict(debug=0, inner=1e-2, rows=6, first=300, R=2, grow=1)
 
 def minimise(
     objective: Objective, columns: Columns, here: Evaluation, tol: float, max_iter: int, report: Callable[[], object]
@@ -59,7 +59,7 @@ def _choose(here: Evaluation, l1: float, variance: Array) -> tuple[Array, bool]:
     used = here.theta[:-1].any(axis=1)
     excess = np.abs(here.gradient[:-1]).max(axis=1) - l1
     wanting = np.flatnonzero((excess > 0) & ~used)
-    room = max(W["first"], int(used.sum()))
+    room = max(W["first"], int(used.sum() * W["grow"]))
     complete = len(wanting) <= room
     if not complete:
         gain = excess[wanting] ** 2 / (variance[wanting] + 1e-300)
@@ -90,6 +90,15 @@ def _newton_step(objective: Objective, columns: Columns, here: Evaluation, part:
     start[-1] = 0
     end = start.copy()
     gradient = centred(here.gradient[part], means[:, None])
-    n = descend_columns(X, means, weights, proba, gradient, end, l1, l2, objective.fit_intercept, W["inner"] / effort**2, int(200 * effort))
+    # A rare column whose rows are all near certainty has almost no curvature, and its Newton step
+    # would be wild. This damping holds the change in any score to a few units, and it vanishes at
+    # the optimum.
+    excess = np.where(start == 0, np.maximum(np.abs(gradient) - l1, 0), np.abs(gradient + l1 * np.sign(start)))
+    excess[:-1] += min(l1, np.median(excess))
+    excess[-1] = np.abs(gradient[-1])
+    reach = np.sqrt((columns.variance[kept] + columns.mean[kept] ** 2) / columns.stored[kept])
+    ridges = excess * np.append(np.where(means != 0, np.sqrt(columns.variance[kept]), reach), 1)[:, None] / W["R"]
+    ridges[:-1] += l2
+    n = descend_columns(X, means, weights, proba, gradient, end, l1, ridges, objective.fit_intercept, W["inner"] / effort**2, int(200 * effort))
     if W["debug"]: print("   sweeps", n, X.shape, X.nnz)
     return uncentre(start - end, means[:, None])
