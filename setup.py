@@ -1,6 +1,7 @@
 """Builds the Cython modules and the C core. Everything else is declared in pyproject.toml.
 
 FASTLOGIT_OPENMP=0 builds without threads, and FASTLOGIT_OPENMP=1 fails if they are not to be had.
+FASTLOGIT_CFLAGS go last on the compiler's command line, so unlike CFLAGS they override FLAGS.
 """
 
 import os
@@ -36,6 +37,7 @@ class BuildKernels(build_ext):
     def build_extensions(self) -> None:
         self.parallel = self.parallel or os.cpu_count()
         flags = FLAGS if "-g" in os.environ.get("CFLAGS", "").split() else [*FLAGS, "-g0"]
+        flags = [*flags, *os.environ.get("FASTLOGIT_CFLAGS", "").split()]
         if self.compiler.compiler_type == "msvc":
             self.compiler.initialize()
             self.compiler.cc = "clang-cl.exe"  # cl.exe has no vector extensions
@@ -59,7 +61,9 @@ class BuildKernels(build_ext):
         }.get(sys.platform, (["-fopenmp"], ["-fopenmp"]))
         with tempfile.TemporaryDirectory() as folder:
             probe = Path(folder, "probe.c")
-            probe.write_text("#include <omp.h>\nint main(void) { return !omp_get_max_threads(); }\n")
+            probe.write_text(
+                "#include <omp.h>\nint main(void) { return !omp_get_max_threads(); }\n"
+            )
             try:
                 objects = self.compiler.compile([str(probe)], folder, extra_postargs=flags[0])
                 self.compiler.link_executable(objects, "probe", folder, extra_postargs=flags[1])

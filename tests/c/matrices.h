@@ -1,0 +1,223 @@
+/* The table entries that take a matrix, in each layout. */
+
+typedef enum { BY_ROW, BY_COLUMN, NARROW_ROWS, NARROW_COLUMNS, SHUFFLED, CSR, NARROW_CSR } layout;
+
+/* A matrix and a model, with plain copies in order of visit. */
+typedef struct {
+    fl_matrix X;
+    fl_problem problem;
+    fl_pass pass;
+    fl_int n, d, k;
+    double *x, *z, *p, loss; /* (n, d) values; (n, k) scores and probabilities */
+    real *y, *w;
+} example;
+
+static fl_int source_row(const example *e, fl_int i) { return e->X.index ? e->X.index[i] : i; }
+
+static fl_int coef_at(const example *e, fl_int c, fl_int j) {
+    return e->X.indptr ? j * e->k + c : c * fl_padded(e->d) + j;
+}
+
+static fl_int n_coef(const example *e) { return e->k * (e->X.indptr ? e->d : fl_padded(e->d)); }
+
+static void make_matrix(example *e, layout kind) {
+    fl_int n = e->n, d = e->d, n_stored = 0;
+    bool narrow = FL_BITS == 32 || kind == NARROW_ROWS || kind == NARROW_COLUMNS || kind == NARROW_CSR;
+    bool by_column = kind == BY_COLUMN || kind == NARROW_COLUMNS, sparse = kind >= CSR;
+    fl_int size = narrow ? 4 : 8;
+    e->x = ZEROS(double, n * d);
+    FOR(at, n * d) if (!sparse || random_bits() % 2) e->x[at] = (float)uniform(-1, 1), n_stored++;
+    char *data = guarded(n_stored * size);
+    int32_t *indptr = ZEROS(int32_t, n + 1), *indices = ZEROS(int32_t, n_stored);
+    int64_t *index = ZEROS(int64_t, n);
+    FOR(i, n) index[i] = n - 1 - i;
+    e->X = (fl_matrix){.data = data, .dtype = narrow ? FL_F32 : FL_F64, .n_rows = n, .n_cols = d,
+                       .row_stride = by_column ? size : d * size, .col_stride = by_column ? n * size : size,
+                       .indptr = sparse ? indptr : NULL, .indices = indices, .n_stored = n_stored,
+                       .index = kind == SHUFFLED ? index : NULL};
+    FOR(i, n) {
+        indptr[i + 1] = indptr[i];
+        FOR(j, d) {
+            if (sparse && !e->x[i * d + j]) continue;
+            fl_int at = sparse ? indptr[i + 1]++ : by_column ? j * n + i : source_row(e, i) * d + j;
+            indices[at] = j;
+            if (narrow) ((float *)data)[at] = e->x[i * d + j];
+            else ((double *)data)[at] = e->x[i * d + j];
+        }
+    }
+}
+
+static void make_model(example *e) {
+    fl_int n = e->n, d = e->d, k = e->k;
+    real *coef = ZEROS(real, n_coef(e));
+    double *intercept = RANDOM(double, k, -1, 1);
+    FOR(c, k) FOR(j, d) coef[coef_at(e, c, j)] = uniform(-2, 2) / sqrt(d);
+    e->y = random_labels(n, k), e->w = RANDOM(real, n, 0.1, 2);
+    e->z = ZEROS(double, n * k), e->p = ZEROS(double, n * k);
+    e->problem = (fl_problem){.n_scores = k, .labels = COLUMN(e->y), .weights = COLUMN(e->w), .positive = -1};
+    e->pass = (fl_pass){.X = e->X, .n_scores = k, .coef = coef, .intercept = intercept,
+                        .problems = &e->problem, .n_problems = 1};
+    FOR(i, n) {
+        FOR(c, k) e->z[i * k + c] = intercept[c];
+        FOR(c, k) FOR(j, d) e->z[i * k + c] += e->x[i * d + j] * coef[coef_at(e, c, j)];
+        e->loss += e->w[source_row(e, i)] * plain_loss(e->z + i * k, k, e->y[source_row(e, i)], e->p + i * k);
+    }
+}
+
+static double plain_residual(const example *e, fl_int i, fl_int c) {
+    fl_int row = source_row(e, i);
+    return e->w[row] * (e->p[i * e->k + c] - is_label(e->k, c, e->y[row]));
+}
+
+/* `in_two_steps` stores the residuals of CSR rows and scatters them afterwards. */
+static void check_gradient(example *e, bool in_two_steps) {
+    fl_int n = e->n, d = e->d, k = e->k;
+    fl_pass pass = e->pass;
+    fl_sums *sums = ZEROS(fl_sums, k);
+    double *gradient = ZEROS(double, n_coef(e));
+    float *curvature = e->problem.curvature = ZEROS(float, n * k);
+    if (in_two_steps) pass.residuals = ZEROS(double, n * k);
+    EQUAL(FL_TABLE.accumulate(&pass, 0, n, SCRATCH(FL_TABLE.pass_scratch(&pass)), sums, gradient), 0);
+#if FL_BITS == 64
+    if (in_two_steps) FL_TABLE.scatter(&pass, 0, n, 0, d / 2, gradient), FL_TABLE.scatter(&pass, 0, n, d / 2, d, gradient);
+#endif
+    NEAR(sums[0].loss, e->loss, n);
+    FOR(c, k) FOR(j, d + 1) {
+        double wanted = 0;
+        FOR(i, n) wanted += plain_residual(e, i, c) * (j < d ? e->x[i * d + j] : 1);
+        NEAR(j < d ? gradient[coef_at(e, c, j)] : sums[c].residual, wanted, n);
+    }
+    FOR(i, n) FOR(c, k) {
+        double p = e->p[i * k + c];
+        WITHIN(curvature[c * n + i], e->w[source_row(e, i)] * p * (1 - p), 1e-5);
+    }
+}
+
+static void check_copy(const example *e) {
+    real *out = ZEROS(real, e->n * e->d);
+    EQUAL(FL_TABLE.copy_rows(&e->X, 0, e->n, out, e->d), 0);
+    FOR(at, e->n * e->d) EQUAL(out[at], e->x[at]);
+}
+
+/* With its 1 at the end. */
+static double standardised(const example *e, const fl_gram *gram, fl_int i, fl_int j) {
+    if (j == e->d) return 1;
+    double x = e->x[i * e->d + j];
+    return e->X.indptr && !x ? 0 : (x - gram->centre[j]) * gram->scale[j];
+}
+
+static void check_gram(const example *e) {
+    fl_int n = e->n, d = e->d, stride = fl_padded(d + 1);
+    int32_t *position = ZEROS(int32_t, d);
+    FOR(j, d) position[j] = j;
+    fl_gram gram = {.X = e->X, .weights = RANDOM(double, n, 0, 2), .n_kept = d, .position = position,
+                    .centre = RANDOM(double, d, -0.5, 0.5), .scale = RANDOM(double, d, 0.5, 1)};
+    double *out = ZEROS(double, (d + 1) * stride);
+    EQUAL(FL_TABLE.gram(&gram, 0, n, SCRATCH(FL_TABLE.gram_scratch(&gram)), out), 0);
+    FOR(a, d + 1) FOR(b, a + 1) {
+        double wanted = 0;
+        FOR(i, n) wanted += gram.weights[i] * standardised(e, &gram, i, a) * standardised(e, &gram, i, b);
+        NEAR(out[a * stride + b], wanted, n);
+    }
+}
+
+#if FL_BITS == 64
+static void check_predictions(const example *e) {
+    fl_int n = e->n, k = e->k;
+    fl_pass pass = e->pass;
+    pass.n_problems = 0;
+    void *scratch = SCRATCH(FL_TABLE.pass_scratch(&pass));
+    EACH(link, FL_SCORES, FL_EACH, k == 1 ? FL_BINARY : FL_SOFTMAX, FL_NORMALISED, FL_ARGMAX) {
+        fl_int n_out = link == FL_BINARY ? 2 : link == FL_ARGMAX ? 1 : k;
+        double *out = ZEROS(double, n * n_out);
+        FOR(logarithm, link == FL_SCORES || link == FL_ARGMAX ? 1 : 2) {
+            EQUAL(FL_TABLE.predict(&pass, link, logarithm, 0, n, scratch, out), 0);
+            FOR(i, n) {
+                double *z = e->z + i * k, *p = e->p + i * k, total = 0;
+                fl_int best = 0;
+                FOR(c, k) total += 1 / (1 + exp(-z[c])), best = z[c] > z[best] ? c : best;
+                FOR(c, n_out) {
+                    double wanted = link == FL_SCORES    ? z[c]
+                                    : link == FL_ARGMAX  ? best
+                                    : link == FL_BINARY  ? 1 / (1 + exp(c ? -*z : *z))
+                                    : link == FL_SOFTMAX ? p[c]
+                                    : 1 / (1 + exp(-z[c])) / (link == FL_EACH ? 1 : total);
+                    NEAR(out[i * n_out + c], logarithm ? log(wanted) : wanted, 1);
+                }
+            }
+        }
+    }
+}
+
+static void check_survey(const example *e) {
+    fl_int n = e->n, d = e->d, line = fl_padded(d);
+    double *centre = ZEROS(double, line), *precision = ZEROS(double, line), *out = ZEROS(double, 4 * line);
+    FOR(j, d) centre[j] = uniform(-0.5, 0.5), precision[j] = uniform(0, 2);
+    fl_survey survey = {.X = e->X, .weights = COLUMN(e->w), .centre = centre, .precision = precision,
+                        .cap = 1, .norms = ZEROS(float, n)};
+    EQUAL(FL_TABLE.survey(&survey, 0, n, SCRATCH(FL_TABLE.survey_scratch(&survey)), out), 0);
+    double *norms = ZEROS(double, n);
+    FOR(j, d) {
+        double first = 0, second = 0;
+        FOR(i, n) {
+            double x = e->x[i * d + j], deviation = e->X.indptr && !x ? 0 : x - centre[j];
+            first += e->w[i] * deviation, second += e->w[i] * deviation * deviation;
+            norms[i] += fmin(precision[j] * deviation * deviation, 1);
+        }
+        NEAR(e->X.indptr ? ((fl_moments *)out)[j].first : out[j], first, n);
+        NEAR(e->X.indptr ? ((fl_moments *)out)[j].second : out[line + j], second, n);
+    }
+    FOR(i, n) WITHIN(survey.norms[i], norms[i], 1e-6 * norms[i]);
+}
+
+static void check_compact(const example *e) {
+    fl_int n = e->n, d = e->d, n_stored = e->X.n_stored;
+    int32_t *indptr = ZEROS(int32_t, n + 1), *indices = ZEROS(int32_t, n_stored);
+    int32_t *columns = ZEROS(int32_t, d + 1);
+    double *values = ZEROS(double, n_stored);
+    fl_int n_used = FL_TABLE.compact(&e->X, 0, n, ZEROS(int32_t, d), indptr, indices, values, columns);
+    EQUAL(indptr[n], n_stored);
+    FOR(i, n) for (fl_int at = indptr[i]; at < indptr[i + 1]; at++)
+        EQUAL(indices[at] < n_used, true), EQUAL(values[at], e->x[i * d + columns[indices[at]]]);
+}
+
+/* After any sweep, the coefficients are -sum(weight * residual * x) / l2 at the rows' logits. */
+static void check_dual(const example *e) {
+    fl_int n = e->n, d = e->d, k = e->k;
+    fl_dual dual = {.X = e->X, .problem = &e->problem, .l2 = 3, .bias = 1, .centre = ZEROS(double, d),
+                    .coef = ZEROS(double, k * d), .intercept = ZEROS(double, k),
+                    .logits = ZEROS(double, n * k), .norms = RANDOM(double, n, -1, -1)};
+    void *scratch = SCRATCH((d + 4 * fl_padded(k)) * sizeof(double));
+    FOR(sweep, 2) EQUAL(FL_TABLE.dual_sweep(&dual, scratch, ZEROS(double, 2 + k)), 0);
+    example after = *e;
+    after.p = ZEROS(double, n * k);
+    FOR(i, n) plain_loss(dual.logits + source_row(e, i) * k, k, 0, after.p + i * k);
+    FOR(c, k) FOR(j, d) {
+        double wanted = 0;
+        FOR(i, n) wanted -= plain_residual(&after, i, c) * e->x[i * d + j] / dual.l2;
+        NEAR(dual.coef[e->X.indptr ? j * k + c : c * d + j], wanted, n);
+    }
+}
+#endif
+
+static void check_matrix(layout kind, fl_int n, fl_int d, fl_int k) {
+    CASE_IS("layout %d, %td x %td, %td scores", kind, n, d, k);
+    example e = {.n = n, .d = d, .k = k};
+    make_matrix(&e, kind), make_model(&e);
+    check_gradient(&e, false);
+    if (k == 1) check_copy(&e), check_gram(&e);
+#if FL_BITS == 64
+    check_predictions(&e), check_dual(&e);
+    if (k == 1) check_survey(&e);
+    if (kind >= CSR) check_gradient(&e, true), check_compact(&e);
+#endif
+}
+
+static void check_matrices(void) {
+    for (layout kind = BY_ROW; kind <= BY_TYPE(SHUFFLED, NARROW_CSR); kind++) {
+        if (FL_BITS == 32 && (kind == NARROW_ROWS || kind == NARROW_COLUMNS)) continue;
+        EACH(n, 1, 7, 67) EACH(d, 1, 3, 8, 17, 41) EACH(k, 1, 2, 5, 19) check_matrix(kind, n, d, k);
+        EACH(k, 1, 3) check_matrix(kind, 601, 13, k), check_matrix(kind, 35, 130, k);
+        check_matrix(kind, 9, 1001, 2);
+    }
+}
