@@ -13,6 +13,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from fastlogit._kernels.arrays import Matrix, NotFinite, readable
 from fastlogit._kernels.passes import Link, predict
 from fastlogit._kernels.runtime import limit_threads
+from fastlogit.estimators import snapshot
 from fastlogit.estimators.parameters import RULES, check_parameter
 from fastlogit.estimators.tables import as_features, feature_names, is_dask, not_finite_error
 from fastlogit.estimators.training import Data
@@ -82,10 +83,58 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
         return super().score(X, y, sample_weight)
 
     def save(self, path: str | PathLike[str]) -> None:
-        """Write the estimator to one file, atomically. `fastlogit.load` reads it back."""
+        """Write the estimator to one file with no pickle inside. `fastlogit.load` reads it back.
+
+        An earlier file stays intact until the new one is complete. A parameter that only pickle
+        could store, such as a scoring function, is left out with a warning.
+
+        Parameters
+        ----------
+        path : str or path-like
+
+        Examples
+        --------
+        >>> import fastlogit, tempfile
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     fastlogit.LogisticRegression(C=np.inf).save(f"{folder}/model.fastlogit")
+        ...     fastlogit.load(f"{folder}/model.fastlogit")
+        LogisticRegression(C=inf)
+        """
         from fastlogit.estimators.saving import save
 
         save(self, path)
+
+    def to_sklearn(self) -> Any:
+        """A stock scikit-learn model with the same predictions, for ONNX and for serving.
+
+        Returns
+        -------
+        estimator
+            A `LogisticRegression`: inside `OneVsRestClassifier` for one-vs-rest and multilabel,
+            or inside `FixedThresholdClassifier` if `threshold` is not 0.5. It has its own copy
+            of the coefficients, and scikit-learn's default training parameters.
+
+        Raises
+        ------
+        ValueError
+            For a multilabel model with thresholds other than 0.5, which has no equal there.
+
+        Examples
+        --------
+        >>> from fastlogit import LogisticRegression
+        >>> stock = LogisticRegression().fit([[0], [1]], ["ham", "spam"]).to_sklearn()
+        >>> type(stock).__module__.split(".")[0], stock.predict([[2]]).tolist()
+        ('sklearn', ['spam'])
+        """
+        from fastlogit.estimators.export import to_sklearn
+
+        return to_sklearn(self)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return snapshot.capture(self)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        snapshot.restore(self, state)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -112,7 +161,10 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
                 "most probable one is predicted. Leave it at 0.5."
             )
         if threshold.size not in (1, n_classes if scheme == "multilabel" else 1):
-            raise ValueError(f"threshold has {threshold.size} values. Give one, or one for each label of a multilabel y.")
+            raise ValueError(
+                f"threshold has {threshold.size} values. Give one, or one for each label "
+                "of a multilabel y."
+            )
         return threshold
 
     def _apply(self, X: Any, link: int, logarithm: bool = False) -> Array:
@@ -125,7 +177,9 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
         except NotFinite:
             if not (np.isfinite(self.coef_).all() and np.isfinite(self.intercept_).all()):
                 raise ValueError("coef_ or intercept_ contains NaN or infinity.") from None
-            raise not_finite_error(find_not_finite(X), vars(self).get("feature_names_in_")) from None
+            raise not_finite_error(
+                find_not_finite(X), vars(self).get("feature_names_in_")
+            ) from None
 
     def _same_features(self, X: Any) -> Any:
         """X in a form for the kernels, having checked that its columns are those of the fit."""
@@ -136,18 +190,24 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
         if width is None:
             check_is_fitted(self, ["coef_", "intercept_"])
         given = None if is_sparse(X) else feature_names(X)
-        same = given is names or (given is not None and names is not None and given.tolist() == list(names))
+        same = given is names or (
+            given is not None and names is not None and given.tolist() == list(names)
+        )
         if given is not None and names is not None and not same and sorted(given) == sorted(names):
             raise ValueError(
                 "The feature names should match those that were passed during fit.\n"
                 "Feature names must be in the same order as they were in fit.\n"
-                f"Out of place: {given[given != names][:10].tolist()}. Select X[list(model.feature_names_in_)]."
+                f"Out of place: {given[given != names][:10].tolist()}. "
+                "Select X[list(model.feature_names_in_)]."
             )
         if not same:
             validate_data(self, X, reset=False, skip_check_array=True, ensure_2d=False)
         X = as_features(X)
         if width is not None and X.shape[1] != width:
-            raise ValueError(f"X has {X.shape[1]} features, but {type(self).__name__} is expecting {width} features as input.")
+            raise ValueError(
+                f"X has {X.shape[1]} features, but {type(self).__name__} is expecting {width} "
+                "features as input."
+            )
         return X
 
     def _lazily(self, method: str, X: Any) -> Any:
@@ -169,7 +229,9 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
 
     def _point(self) -> Array:
         """coef_ and intercept_ as one (d + 1, k) array."""
-        point = np.vstack([np.transpose(self.coef_), np.ravel(self.intercept_)]).astype(np.float64, order="C")
+        point = np.vstack([np.transpose(self.coef_), np.ravel(self.intercept_)]).astype(
+            np.float64, order="C"
+        )
         if not np.isfinite(point).all():
             raise ValueError("coef_ or intercept_ contains NaN or infinity.")
         return point
@@ -192,6 +254,6 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
         self.coef_, self.intercept_ = point[:-1].T, point[-1].copy()
         self.classes_, self.n_features_in_ = data.classes, len(point) - 1
         self._fitted_scheme = data.scheme(self.multi_class)
-        vars(self).pop("feature_names_in_", None)
+        self.__dict__.pop("feature_names_in_", None)
         if data.names is not None:
             self.feature_names_in_ = data.names

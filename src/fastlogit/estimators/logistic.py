@@ -8,8 +8,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.exceptions import ConvergenceWarning
 
+from fastlogit._kernels.runtime import limit_threads
 from fastlogit.estimators.base import LinearClassifier
 from fastlogit.estimators.parameters import check_parameters, unit_penalty
+from fastlogit.estimators.report import Summary
+from fastlogit.estimators.summary import class_totals, summarise
 from fastlogit.estimators.training import Data, Problem, load, locating_bad_values, pose
 from fastlogit.objective import Array, Penalty, Steps, run_together
 from fastlogit.solvers.blas import single_threaded_blas
@@ -35,16 +38,24 @@ class ExactClassifier(LinearClassifier):
     max_iter: int
     tol: float
 
-    def _solve(self, solver: Solver, problem: Problem, penalty: Penalty, C: float, start: Array | None) -> Steps[Result]:
-        return solver.solve(problem.task, problem.totals, penalty.times(1 / (C * problem.unit)), start)
+    def _solve(
+        self, solver: Solver, problem: Problem, penalty: Penalty, C: float, start: Array | None
+    ) -> Steps[Result]:
+        return solver.solve(
+            problem.task, problem.totals, penalty.times(1 / (C * problem.unit)), start
+        )
 
-    def _adopt_results(self, data: Data, results: Sequence[Result], others: Sequence[Result] = ()) -> None:
+    def _adopt_results(
+        self, data: Data, results: Sequence[Result], others: Sequence[Result] = ()
+    ) -> None:
         """`others` are further fits whose convergence counts too."""
         points = [result.theta for result in results]
         self._adopt(data, points[0] if len(points) == 1 else np.hstack(points))
         self.n_iter_ = np.array([len(result.values) for result in results], np.int32)
         curves = [r.values + r.values[-1:] * (self.n_iter_.max() - len(r.values)) for r in results]
-        self.loss_curve_ = [sum(values) / data.rows.layout.n_rows for values in zip(*curves, strict=True)]
+        self.loss_curve_ = [
+            sum(values) / data.rows.layout.n_rows for values in zip(*curves, strict=True)
+        ]
         stops = {result.stop for result in (*results, *others)}
         self.converged_ = stops == {Stop.CONVERGED}
         for stop, reason in WARNINGS.items():
@@ -110,6 +121,8 @@ class LogisticRegression(ExactClassifier):
     array([[0.25, 0.75]])
     """
 
+    _class_totals: Array | None = None  # of the fit, by which `summary` knows its data
+
     def __init__(
         self,
         penalty: str | None = "auto",
@@ -159,5 +172,39 @@ class LogisticRegression(ExactClassifier):
                     self._solve(solver, problem, penalty, self.C, start)
                     for problem, start in zip(problems, starts, strict=True)
                 )
+        self._class_totals = class_totals(problems)
         self._adopt_results(data, results)
         return self
+
+    def summary(self, X: Any, y: Any, sample_weight: ArrayLike | None = None) -> Summary:
+        """Standard errors, tests and intervals for the coefficients of an unpenalised fit.
+
+        Parameters
+        ----------
+        X, y, sample_weight
+            What `fit` was given. A weight counts as that many rows.
+
+        Returns
+        -------
+        Summary
+            It prints as a table, and has `coef`, `std_err`, `z`, `p_value`, `conf_int`,
+            `odds_ratio`, `deviance` and `aic`, with the intercept first. A multinomial model
+            compares each class with the first. One-vs-rest and multilabel have a table a class.
+
+        Raises
+        ------
+        ValueError
+            If the fit has a penalty or class weights, was made on other data or did not converge,
+            or if columns are collinear or separate the classes. The message names such columns.
+
+        Examples
+        --------
+        >>> X, y = [[0], [0], [0], [0], [1], [1], [1], [1]], [1, 0, 0, 0, 1, 1, 1, 0]
+        >>> LogisticRegression(C=np.inf).fit(X, y).summary(X, y)
+        Log odds of 1 against 0: 8 observations, deviance 9.00, AIC 13.00
+                       coef  std err       z  p-value   [2.5%  97.5%]  odds ratio
+        intercept  -1.09861   1.1547  -0.951    0.341  -3.362   1.165      0.3333
+        x0          2.19722  1.63299   1.346    0.178  -1.003   5.398           9
+        """
+        with limit_threads(self.n_jobs), single_threaded_blas():
+            return summarise(self, X, y, sample_weight)

@@ -1,0 +1,133 @@
+"""Model files: one estimator in one versioned file, with no pickle inside."""
+
+import warnings
+from os import PathLike, fspath
+from typing import Any
+
+import numpy as np
+
+from fastlogit.estimators import archive, snapshot
+from fastlogit.estimators.base import LINKS, LinearClassifier
+from fastlogit.estimators.cross_validation import LogisticRegressionCV
+from fastlogit.estimators.logistic import LogisticRegression
+from fastlogit.estimators.sgd import SGDClassifier
+from fastlogit.estimators.values import Unstorable, decode, encode
+from fastlogit.objective import Array
+
+KINDS = {kind.__name__: kind for kind in (LogisticRegression, LogisticRegressionCV, SGDClassifier)}
+
+
+def save(estimator: LinearClassifier, path: str | PathLike[str]) -> None:
+    """Write an estimator to one file, atomically: see `LinearClassifier.save`."""
+    kind = type(estimator).__name__
+    if type(estimator) not in KINDS.values():
+        raise TypeError(
+            f"A model file holds one of {list(KINDS)}, but this is a {kind}. "
+            "Save subclasses and pipelines with joblib.dump."
+        )
+    _check_model(estimator)
+    arrays: dict[str, Array] = {}
+
+    def store(array: Array) -> str:
+        arrays[name := f"{len(arrays)}.npy"] = array
+        return name
+
+    state, attributes = snapshot.capture(estimator), {}
+    parameters = estimator.get_params(deep=False)
+    for name, value in sorted(state["attributes"].items()):
+        try:
+            attributes[name] = encode(value, store)
+        except Unstorable as error:
+            problem = f"{name} holds a value of type {error}, which only pickle can store"
+            if name.endswith("_"):
+                raise TypeError(f"{problem}. Use numbers or strings, or joblib.dump.") from None
+            if name in parameters:  # no parameter takes this text, so fitting again fails aloud
+                attributes[name] = f"<{error} not saved: set {name} again to fit>"
+            warnings.warn(
+                f"{problem}, so it is left out. The loaded model keeps every fitted result; set "
+                f"{name} again before fitting it, or save with joblib.dump.",
+                UserWarning,
+                stacklevel=3,
+            )
+    stream = state["stream"] and {k: encode(v, store) for k, v in state["stream"].items()}
+    archive.write(path, {"kind": kind, **state, "attributes": attributes, "stream": stream}, arrays)
+
+
+def load(path: str | PathLike[str]) -> Any:
+    """Read an estimator that `save` wrote, in this release or an earlier one.
+
+    Loading runs no code from the file, and takes time and memory in proportion to its size.
+
+    Parameters
+    ----------
+    path : str or path-like
+
+    Returns
+    -------
+    LogisticRegression, LogisticRegressionCV or SGDClassifier
+
+    Raises
+    ------
+    ValueError
+        If the file is damaged, is not a model file, or has a newer format.
+
+    Examples
+    --------
+    >>> from tempfile import TemporaryDirectory
+    >>> with TemporaryDirectory() as folder:
+    ...     LogisticRegression().fit([[0], [1]], ["ham", "spam"]).save(f"{folder}/spam.fastlogit")
+    ...     model = load(f"{folder}/spam.fastlogit")
+    >>> model.predict([[2]]).tolist()
+    ['spam']
+    """
+    with open(path, "rb") as file:
+        try:
+            return _read(archive.Reader(file))
+        except (snapshot.NewerFormat, ImportError, MemoryError):
+            raise
+        except Exception as error:  # zip, JSON and NumPy each have many ways to reject bad bytes
+            raise ValueError(
+                f"{fspath(path)!r} is damaged, or is not a fastlogit model file "
+                f"({type(error).__name__}: {error!s:.300}). Copy or save it again. "
+                "A file from pickle or joblib opens with the library that wrote it."
+            ) from error
+
+
+def _read(reader: archive.Reader) -> LinearClassifier:
+    state = reader.document()
+    snapshot.check_format(state)  # first, as a newer format may differ in everything else
+    kind = KINDS[state["kind"]]
+    for part in ("attributes", "stream"):
+        if state[part] is not None:
+            state[part] = {name: decode(node, reader.array) for name, node in state[part].items()}
+    for name in state["attributes"]:
+        if name == "_stream" or name.startswith("__") or callable(getattr(kind, name, None)):
+            raise ValueError(f"It sets {name}, which is not data.")
+    estimator = kind.__new__(kind)
+    snapshot.restore(estimator, state)
+    _check_model(estimator)
+    return estimator
+
+
+def _check_model(estimator: LinearClassifier) -> None:
+    """The attributes that are present must agree on the numbers of features and of scores."""
+    given, scheme = vars(estimator), estimator._fitted_scheme
+    if scheme is not None and scheme not in LINKS:
+        raise ValueError(f"The model is of an unknown kind, {scheme!r}.")
+    features, scores = {}, {}
+    if "coef_" in given:
+        scores["coef_"], features["coef_"] = np.atleast_2d(np.asarray(given["coef_"], float)).shape
+    elif stream := given.get("_stream"):
+        scores["SGD's state"], features["SGD's state"] = stream.state.n_scores, stream.state.n_cols
+    if "intercept_" in given:
+        scores["intercept_"] = np.asarray(given["intercept_"], float).size
+    if "classes_" in given:
+        n_classes = len(given["classes_"])
+        scores["classes_"] = n_classes - (n_classes == 2 and scheme != "multilabel")
+    if "n_features_in_" in given:
+        features["n_features_in_"] = given["n_features_in_"]
+    if "feature_names_in_" in given:
+        features["feature_names_in_"] = len(given["feature_names_in_"])
+    for what, counts in ("features", features), ("rows of coefficients", scores):
+        if len(set(counts.values())) > 1:
+            raise ValueError(f"The model's attributes must agree on the number of {what}: {counts}")
