@@ -111,6 +111,7 @@ def test_each_label_gets_a_named_threshold_curve(ax):
     assert ax.get_ylabel() == "Mean cost"
 
 
+@pytest.mark.filterwarnings("ignore:The best C:UserWarning")
 @pytest.mark.parametrize("fit_intercept", [True, False])
 def test_paths_are_the_folds_mean_at_the_chosen_ratio(ax, fit_intercept):
     model = LogisticRegressionCV(Cs=3, cv=2, l1_ratios=(0.0, 1.0), fit_intercept=fit_intercept)

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Sequence
+from inspect import signature
 from numbers import Integral
 from typing import Any, Self
 
@@ -104,64 +105,116 @@ random_state, verbose
         self.random_state = random_state
         self.verbose = verbose
 
-    def fit(self, X: Any, y: Any, sample_weight: ArrayLike | None = None, groups: ArrayLike | None = None) -> Self:
-        """Cross-validate, then fit. `groups` goes to the splitter, and weights to the scorer too."""
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: ArrayLike | None = None,
+        groups: ArrayLike | None = None,
+    ) -> Self:
+        """Cross-validate, then fit. `groups` goes to the splitter, and weights to the scorer."""
         check_parameters(self)
         if is_dask(X):
-            raise ValueError("LogisticRegressionCV takes X in memory or memory-mapped. On Dask, fit LogisticRegression for each C.")
-        Cs = np.logspace(-4, 4, int(self.Cs)) if isinstance(self.Cs, Integral) else np.array(self.Cs, np.float64)
+            raise ValueError(
+                "LogisticRegressionCV takes X in memory or memory-mapped. "
+                "On Dask, fit LogisticRegression for each C."
+            )
+        Cs = (
+            np.logspace(-4, 4, int(self.Cs))
+            if isinstance(self.Cs, Integral)
+            else np.array(self.Cs, np.float64)
+        )
         penalties = [unit_penalty(self.penalty, ratio) for ratio in self.l1_ratios]
+        l1_ratios = np.array([penalty.l1 for penalty in penalties])
         data = load(X, y, sample_weight)
-        assert isinstance(data.rows, Block)
         self._threshold(data.scheme(self.multi_class), len(data.classes))
         rows, (problems,) = pose(data, self.class_weight, self.multi_class)
-        labels = np.column_stack(data.rows.labels) if data.multilabel else data.classes.take(data.rows.labels[0])
-        splits = list(check_cv(self.cv, labels, classifier=True).split(X if hasattr(X, "shape") else data.rows.X, labels, groups))
-        if not splits or not all(np.size(train) and np.size(test) for train, test in splits):
-            raise ValueError("cv must give at least one split, each with rows to train on and to test on.")
-        score = self._scorer(data, labels)
+        labels = _decoded_labels(data)
+        trains, tests = self._split(X, data, labels, groups)
+        score_fold = self._scorer(data, labels, l1_ratios, Cs)
 
-        n_fits = (len(splits) * len(penalties) * len(Cs) + self.refit) * len(problems)
-        with self._working("fit", n_fits) as report, single_threaded_blas(), locating_bad_values(data):
-            paths = self._fit_paths(data, [train for train, _ in splits], penalties, Cs, report)
-            # (fold, l1_ratio, C, score, column), from (fold, l1_ratio, problem, C) results
-            points = np.empty((*paths.shape[:2], len(Cs), len(problems) * problems[0].task.n_scores, rows.layout.n_cols + 1))
-            n_iter = np.empty(points.shape[:3], np.int32)
-            for fold, ratio, at in np.ndindex(n_iter.shape):
-                results = paths[fold, ratio, :, at]
-                points[fold, ratio, at] = np.vstack([result.theta.T for result in results])
-                n_iter[fold, ratio, at] = max(len(result.values) for result in results)
-            numbers = np.arange(len(labels))
-            scores = np.array([score(numbers[test], fold) for (_, test), fold in zip(splits, points, strict=True)])
-
+        n_fits = (len(trains) * len(penalties) * len(Cs) + self.refit) * len(problems)
+        with (
+            self._working("fit", n_fits) as report,
+            single_threaded_blas(),
+            locating_bad_values(data),
+        ):
+            paths = self._fit_paths(data, trains, penalties, Cs, report)
+            points, n_iter = _tabulate(paths)
+            scores = np.array(list(map(score_fold, tests, points)))
             if self.refit:
                 ratio, at = _best(scores.mean(axis=0))
-                C, l1_ratio, point = Cs[at], penalties[ratio].l1, points[:, ratio, at].mean(axis=0).T
+                C, l1_ratio, point = Cs[at], l1_ratios[ratio], points[:, ratio, at].mean(axis=0).T
                 solver = Solver(rows, self.fit_intercept, self.tol, self.max_iter, lambda: None)
                 final = run_together(
                     self._path(solver, problem, penalties[ratio], Cs[at : at + 1], report, start)
-                    for problem, start in zip(problems, np.hsplit(point, len(problems)), strict=True)
+                    for problem, start in zip(
+                        problems, np.hsplit(point, len(problems)), strict=True
+                    )
                 )
                 results = [result for (result,) in final]
             else:
                 ratios, ats = np.transpose([_best(fold) for fold in scores])
-                C, l1_ratio = Cs[ats].mean(), np.mean([penalties[ratio].l1 for ratio in ratios])
-                point = points[np.arange(len(splits)), ratios, ats].mean(axis=0).T
+                # The mean of equal values can round away from them, and so off the grid's edge.
+                C = Cs[ats[0]] if np.all(ats == ats[0]) else Cs[ats].mean()
+                l1_ratio = l1_ratios[ratios].mean()
+                point = points[np.arange(len(trains)), ratios, ats].mean(axis=0).T
                 results = [paths[0, ratios[0], 0, ats[0]]._replace(theta=point)]
 
         self._adopt_results(data, results, paths.ravel().tolist())
-        self.Cs_, self.l1_ratios_ = Cs, np.array([penalty.l1 for penalty in penalties])
-        self.C_, self.l1_ratio_, self.scores_, self.n_iter_ = float(C), float(l1_ratio), scores, n_iter
+        self.Cs_, self.l1_ratios_, self.C_, self.l1_ratio_ = (
+            Cs,
+            l1_ratios,
+            float(C),
+            float(l1_ratio),
+        )
+        self.scores_, self.n_iter_ = scores, n_iter
         self.coefs_paths_ = points if self.fit_intercept else points[..., :-1]
-        self.C_at_edge_ = bool(len(set(Cs)) > 2 and any(penalties[0]) and C in (Cs.min(), Cs.max()))
+        has_inside = len(set(Cs)) > 2 and self.penalty is not None
+        self.C_at_edge_ = bool(has_inside and np.isfinite(C) and C in (Cs.min(), Cs.max()))
         if self.C_at_edge_:
-            warnings.warn(f"The best C, {C:g}, is at the edge of the grid. Extend Cs beyond it: a better value may lie there.", UserWarning, stacklevel=2)
+            warnings.warn(
+                f"The best C, {C:g}, is at the edge of the grid. "
+                "Extend Cs beyond it: a better value may lie there.",
+                UserWarning,
+                stacklevel=2,
+            )
         return self
 
-    def _fit_paths(self, data: Data, trains: list[Any], penalties: list[Penalty], Cs: Array, report: Callable[[], object]) -> Array:
+    def _split(self, X: Any, data: Data, labels: Array, groups: Any) -> tuple[list[Any], list[Any]]:
+        """The rows that each fold trains on, and those that it tests on, as indices or masks."""
+        rows, numbers = _block(data), np.arange(len(labels))
+        weights = rows.weights[0]
+        is_text = labels.dtype == object and isinstance(labels.item(0), str)
+        if not (is_text or labels.dtype.kind in "biufU"):
+            labels = rows.labels[0]  # scikit-learn's splitters refuse labels of other types
+        splitter = check_cv(self.cv, labels, classifier=True)
+        splits = list(splitter.split(X if hasattr(X, "shape") else rows.X, labels, groups))
+        if not splits:
+            raise ValueError("cv gave no splits. A generator of them serves only one fit.")
+        for fold, split in enumerate(splits):
+            for side, purpose in zip(split, ("train", "test"), strict=True):
+                try:
+                    chosen = numbers[side]
+                except IndexError as error:
+                    raise ValueError(f"Fold {fold} of cv does not fit X: {error}") from None
+                if not (chosen.size if weights is None else weights[chosen].any()):
+                    raise ValueError(
+                        f"Fold {fold} of cv has no rows with a weight above 0 to {purpose} on."
+                    )
+        return [train for train, _ in splits], [test for _, test in splits]
+
+    def _fit_paths(
+        self,
+        data: Data,
+        trains: list[Any],
+        penalties: list[Penalty],
+        Cs: Array,
+        report: Callable[[], object],
+    ) -> Array:
         """Results with shape (fold, l1_ratio, problem, C)."""
-        assert isinstance(data.rows, Block)
-        rows, folds = pose(data._replace(rows=data.rows.folded(trains)), self.class_weight, self.multi_class, len(trains), False)
+        data = data._replace(rows=_block(data).folded(trains))
+        rows, folds = pose(data, self.class_weight, self.multi_class, len(trains), strict=False)
         solver = Solver(rows, self.fit_intercept, self.tol, self.max_iter, lambda: None)
         paths = run_together(
             self._path(solver, problem, penalty, Cs, report, None)
@@ -173,7 +226,13 @@ random_state, verbose
         return results.reshape(len(folds), len(penalties), -1, len(Cs))
 
     def _path(
-        self, solver: Solver, problem: Problem, penalty: Penalty, Cs: Array, report: Callable[[], object], start: Array | None
+        self,
+        solver: Solver,
+        problem: Problem,
+        penalty: Penalty,
+        Cs: Array,
+        report: Callable[[], object],
+        start: Array | None,
     ) -> Steps[list[Result]]:
         """Fit each C, from the strongest penalty down, starting each at the optimum before."""
         results = {}
@@ -183,31 +242,79 @@ random_state, verbose
             report()
         return [results[at] for at in range(len(Cs))]
 
-    def _scorer(self, data: Data, labels: Array) -> Callable[[Array, Array], Array]:
+    def _scorer(
+        self, data: Data, labels: Array, l1_ratios: Array, Cs: Array
+    ) -> Callable[[Any, Array], Array]:
         """A function from test rows and (l1_ratio, C, score, column) points to their scores."""
-        rows, scheme = data.rows, data.scheme(self.multi_class)
-        assert isinstance(rows, Block)
+        rows, link = _block(data), LINKS[data.scheme(self.multi_class)]
         model = LogisticRegression(multi_class=self.multi_class, threshold=self.threshold)
-        hamming = isinstance(self.scoring, str) and self.scoring == "neg_hamming_loss"
-        scorer = make_scorer(hamming_loss, greater_is_better=False) if hamming else check_scoring(model, self.scoring)
+        if self.scoring == "neg_hamming_loss":
+            scorer = make_scorer(hamming_loss, greater_is_better=False)
+        else:
+            scorer = check_scoring(model, self.scoring or "accuracy")
+        weighted = rows.weights[0] is not None
+        if weighted and not _takes_weights(scorer):
+            weighted = False
+            warnings.warn(
+                f"The scorer {scorer} takes no sample_weight, so test rows count equally.",
+                UserWarning,
+                stacklevel=3,
+            )
 
-        def score_fold(test: Array, points: Array) -> Array:
-            part, lines = rows.subset(test), points.reshape(-1, *points.shape[2:])
+        def score_fold(test: Any, points: Array) -> Array:
+            test, scores = np.arange(len(labels))[test], np.empty(points.shape[:2])
+            part = rows.subset(test)
             weights = part.visited(part.weights[0])
-            if isinstance(self.scoring, str) and self.scoring == "neg_log_loss":
-                scores = [np.average(np.maximum(part.log_likelihoods(line.T, LINKS[scheme]), LOG_EPSILON), weights=weights) for line in lines]
-            else:
-                X, extra, scores = rows.X[test], {} if weights is None else {"sample_weight": weights}, []
-                for line in lines:
-                    model._adopt(data._replace(names=None), line.T)
-                    scores.append(scorer(model, X, labels[test], **extra))
-            return np.reshape(scores, points.shape[:2])
+            if self.scoring == "neg_log_loss":  # this needs no copy of the rows
+                for ratio, at in np.ndindex(scores.shape):
+                    logs = np.maximum(part.log_likelihoods(points[ratio, at].T, link), LOG_EPSILON)
+                    scores[ratio, at] = np.average(logs, weights=weights)
+                return scores
+            X, y, extra = rows.X[test], labels[test], {"sample_weight": weights} if weighted else {}
+            for ratio, at in np.ndindex(scores.shape):
+                model.l1_ratio, model.C = l1_ratios.item(ratio), Cs.item(at)
+                model._adopt(data._replace(names=None), points[ratio, at].T)
+                scores[ratio, at] = scorer(model, X, y, **extra)
+            return scores
 
         return score_fold
+
+
+def _block(data: Data) -> Block:
+    assert isinstance(data.rows, Block)
+    return data.rows
+
+
+def _decoded_labels(data: Data) -> Array:
+    """y as splitters and scorers take it."""
+    codes = _block(data).labels
+    return np.column_stack(codes) if data.multilabel else data.classes.take(codes[0])
+
+
+def _takes_weights(scorer: Callable[..., float]) -> bool:
+    """scikit-learn's scorers take any keyword and hand it to their metric, so that is asked."""
+    return any(
+        parameter.name == "sample_weight" or parameter.kind is parameter.VAR_KEYWORD
+        for parameter in signature(getattr(scorer, "_score_func", scorer)).parameters.values()
+    )
+
+
+def _tabulate(paths: Array) -> tuple[Array, Array]:
+    """The (fold, l1_ratio, C, score, column) points and (fold, l1_ratio, C) iteration counts."""
+    paths = paths.swapaxes(2, 3)
+    n_columns, n_scores = paths.flat[0].theta.shape
+    points = np.empty((*paths.shape[:3], paths.shape[3] * n_scores, n_columns))
+    n_iter = np.empty(paths.shape[:3], np.int32)
+    for at in np.ndindex(n_iter.shape):
+        points[at] = np.vstack([result.theta.T for result in paths[at]])
+        n_iter[at] = max(len(result.values) for result in paths[at])
+    return points, n_iter
 
 
 def _best(scores: Array) -> Sequence[Any]:
     """Where the best of (l1_ratio, C) scores is."""
     if np.isnan(scores).all():
-        raise ValueError("The scorer gave NaN for every C. Check that each test fold holds every class.")
+        raise ValueError(
+            "The scorer gave NaN for every C. Check that each test fold holds every class."
+        )
     return np.unravel_index(np.nanargmax(scores), scores.shape)

@@ -11,60 +11,64 @@ from fastlogit._kernels.logits import summarise
 from fastlogit.objective import Array
 from fastlogit.rows.inputs import as_array, as_real, describe, is_sparse
 
+FEW_LABELS = 16  # up to here, a dict is quicker than NumPy's calls
+SAMPLE = 1024  # labels that are sorted to guess the classes; the rest are only looked up
 
-def as_labels(y: Any, n_rows: int) -> Array:
+
+def as_labels(y: Any, n_rows: int, stacklevel: int = 4) -> Array:
     """A vector of labels, or a bool matrix with a column for each of two or more labels."""
     if type(y) is not np.ndarray:
         if y is None:
             raise ValueError("This classifier requires y to be passed, but the target y is None.")
         given, y = y, as_array(y.toarray() if is_sparse(y) else y, "y")
         if y.dtype.kind == "U" and isinstance(given, list | tuple) and y.ndim == 1:
-            _check_objects(given, set(given))  # NumPy would turn NaN or 1 into text
+            _distinct_objects(given)  # NumPy would turn NaN or 1 into text
     if y.ndim == 2 and y.shape[1] == 1:
         warnings.warn(
             "A column-vector y was passed when a 1d array was expected. Please change the shape "
             "of y to (n_samples, ), for example using ravel().",
             DataConversionWarning,
-            stacklevel=4,
+            stacklevel=stacklevel,
         )
         y = y[:, 0]
-    if y.ndim not in (1, 2) or y.dtype.kind == "c":
-        raise ValueError(f"y should be a 1d array of labels or a 0/1 matrix, but it is {y.dtype} of shape {y.shape}.")
-    if len(y) != n_rows:
-        raise ValueError(f"Found input variables with inconsistent numbers of samples: X has {n_rows} rows and y has {len(y)}.")
-    if y.ndim == 1 or y.dtype == bool:
-        return y
-    y = as_real(y, "A y of several columns")
-    on = y == 1
-    for row, column in np.argwhere(y != on)[:1]:
+    if not (y.ndim == 1 or (y.ndim == 2 and y.shape[1])) or y.dtype.kind == "c":
         raise ValueError(
-            f"y contains {describe(y[row, column])} at row {row}, column {column}. "
-            "A y of several columns is multilabel, and holds only 0 and 1."
+            "y should be a 1d array of labels or a 0/1 matrix, "
+            f"but it is {y.dtype} of shape {y.shape}."
         )
-    return on
+    if len(y) != n_rows:
+        raise ValueError(
+            "Found input variables with inconsistent numbers of samples: "
+            f"X has {n_rows} rows and y has {len(y)}."
+        )
+    return y if y.ndim == 1 or y.dtype == bool else _as_indicators(y)
 
 
 def find_classes(y: Array) -> Array:
     """The sorted distinct labels of a vector."""
     if y.dtype == object:
-        distinct = set(y.tolist())
-        _check_objects(y, distinct)
-        classes = np.array(sorted(distinct), dtype=object)
-        return find_classes(np.array(classes.tolist())) if isinstance(classes[0], Real | np.bool_) else classes
-    if y.dtype.kind in "biuf" and len(y) > 256:
-        _, low, high = summarise(as_real(y, "y"))
-        if high - low == 1 and abs(low) < 2**52 and low == int(low) and (y.dtype.kind != "f" or np.all((y == low) | (y == high))):
-            return np.array([low, high]).astype(y.dtype)
-    classes = np.unique(y[:: len(y) // 1024 + 1])  # looking up is quicker than sorting all
-    if len(y) >= 1024:
+        labels = sorted(_distinct_objects(y.tolist()))
+        if labels and _type_name(labels[0]) == "number":
+            numbers = np.array(labels)
+            if numbers.dtype != object:
+                return find_classes(numbers)
+        return np.fromiter(labels, object)
+    if len(y) < SAMPLE:
+        classes = np.unique(y)
+    elif (pair := _neighbours(y)) is not None:
+        return pair
+    else:
+        classes = np.unique(y[:: len(y) // SAMPLE])
         classes = np.union1d(classes, y[~_look_up(y, classes)[1]])
-    if y.dtype.kind in "fmM":
-        for row in np.flatnonzero(~np.isfinite(y))[:1] if not np.isfinite(classes).all() else ():
-            raise ValueError(f"Input y contains {describe(y[row])} at row {row}. Drop rows with no label.")
-    if y.dtype.kind == "f" and np.any(classes != np.round(classes)):
+    if y.dtype.kind in "fmM" and not np.isfinite(classes).all():
+        row = np.argmin(np.isfinite(y))
         raise ValueError(
-            f"Unknown label type: continuous. y holds values such as "
-            f"{classes[classes != np.round(classes)][0]}, but a classifier needs classes."
+            f"Input y contains {describe(y[row])} at row {row}. Drop rows with no label."
+        )
+    if y.dtype.kind == "f" and (fractional := classes[classes != np.round(classes)]).size:
+        raise ValueError(
+            f"Unknown label type: continuous. y holds values such as {fractional[0]}, "
+            "but a classifier needs classes."
         )
     return classes
 
@@ -74,7 +78,13 @@ def encode(y: Array, classes: Array) -> list[Array]:
     if y.ndim == 2:
         return list(np.ascontiguousarray(y.T != 0).view(np.uint8))
     dtype = np.uint8 if len(classes) <= 256 else np.int32
-    if y.dtype == object or len(y) <= 16 or (y.dtype.kind in "biuf") != (classes.dtype.kind in "biuf"):
+    kind, other = y.dtype.kind, classes.dtype.kind
+    if kind == other and kind in "mM":  # as Python objects, dates in two units are unequal
+        by_dict = False
+    else:
+        comparable = kind == other or (kind in "biuf" and other in "biuf")
+        by_dict = len(y) <= FEW_LABELS or kind == "O" or not comparable
+    if by_dict:
         codes = {label: code for code, label in enumerate(classes.tolist())}
         try:
             return [np.fromiter(map(codes.__getitem__, y.tolist()), dtype, len(y))]
@@ -85,25 +95,68 @@ def encode(y: Array, classes: Array) -> list[Array]:
         if known.all():
             return [indices.astype(dtype, copy=False)]
     row = int(np.argmin(known))
-    raise ValueError(f"y contains {y[row : row + 1].tolist()[0]!r} at row {row}, which is not among the classes {classes.tolist()[:20]}.")
+    raise ValueError(
+        f"y contains {y.item(row)!r} at row {row}, "
+        f"which is not among the classes {classes[:20].tolist()}."
+    )
+
+
+def _as_indicators(y: Array) -> Array:
+    y = as_real(y, "A y of several columns")
+    on = y == 1
+    if (wrong := y != on).any():
+        row, column = np.argwhere(wrong)[0]
+        raise ValueError(
+            f"y contains {describe(y[row, column])} at row {row}, column {column}. "
+            "A y of several columns is multilabel, and holds only 0 and 1."
+        )
+    return on
+
+
+def _neighbours(y: Array) -> Array | None:
+    """The classes, if they are two neighbouring integers such as 0 and 1."""
+    if y.dtype.kind not in "biuf":
+        return None
+    _, low, high = summarise(as_real(y, "y"))
+    if not (high - low == 1 and abs(low) < 2**52 and low == int(low)):
+        return None
+    pair = np.array([low, high]).astype(y.dtype)
+    return pair if y.dtype.kind != "f" or _look_up(y, pair)[1].all() else None
 
 
 def _look_up(y: Array, classes: Array) -> tuple[Array, Array]:
-    """Each label's index among sorted classes, and whether it is one of them at all."""
+    """Each label's index among the classes, and whether it is one of them at all."""
     if len(classes) == 2:
         second = y == classes[1]
         return second.view(np.uint8), second | (y == classes[0])
-    indices = np.minimum(classes.searchsorted(y), len(classes) - 1)
+    order = classes.argsort()  # classes that a user assigned may be in any order
+    indices = order.take(classes[order].searchsorted(y), mode="clip")
     return indices, classes[indices] == y
 
 
-def _check_objects(y: Any, distinct: set[Any]) -> None:
-    def missing(label: Any) -> bool:
-        return label is None or type(label).__name__ in ("NAType", "NaTType") or label != label
+def _distinct_objects(y: Any) -> set[Any]:
+    """The distinct labels among Python objects, which must be of one type with none missing."""
+    try:
+        distinct = set(y)
+    except TypeError as error:
+        raise ValueError(
+            f"Unknown label type ({error}). For several labels a row, use MultiLabelBinarizer."
+        ) from None
+    if any(map(_is_missing, distinct)):
+        row = next(row for row, label in enumerate(y) if _is_missing(label))
+        raise ValueError(
+            f"Input y contains NaN or another missing value at row {row}. Drop rows with no label."
+        )
+    if len(names := set(map(_type_name, distinct))) > 1:
+        raise ValueError(f"y mixes labels of types {sorted(names)}. Give them all one type.")
+    return distinct
 
-    if any(map(missing, distinct)):
-        row = next(row for row, label in enumerate(y) if missing(label))
-        raise ValueError(f"Input y contains NaN or another missing value at row {row}. Drop rows with no label.")
-    kinds = {"number" if isinstance(label, Real | np.bool_) else "str" if isinstance(label, str) else type(label).__name__ for label in distinct}
-    if len(kinds) > 1:
-        raise ValueError(f"y mixes labels of types {sorted(kinds)}. Give them all one type.")
+
+def _is_missing(label: Any) -> bool:
+    return label is None or type(label).__name__ in ("NAType", "NaTType") or label != label
+
+
+def _type_name(label: Any) -> str:
+    if isinstance(label, Real | np.bool_):
+        return "number"
+    return "str" if isinstance(label, str) else type(label).__name__

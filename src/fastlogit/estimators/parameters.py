@@ -9,7 +9,7 @@ import numpy as np
 
 from fastlogit.objective import Penalty
 
-Rule = tuple[Callable[[Any], bool], str]
+Rule = tuple[Callable[[Any], bool], str]  # a test, and what it asks for in words
 SOLVERS = "auto", "lbfgs", "liblinear", "newton-cg", "newton-cholesky", "sag", "saga"
 
 
@@ -26,7 +26,11 @@ def either(first: Rule, second: Rule) -> Rule:
 
 
 def sequence_of(rule: Rule) -> Rule:
-    return lambda v: np.ndim(v) == 1 and len(v) > 0 and all(map(rule[0], v)), f"a list of such: {rule[1]}"
+    def test(values: Any) -> bool:
+        values = np.asarray(values, object)
+        return values.ndim == 1 and values.size > 0 and all(map(rule[0], values))
+
+    return test, f"a list with each item {rule[1]}"
 
 
 FLAG: Rule = lambda v: isinstance(v, bool | np.bool_), "True or False"
@@ -35,16 +39,22 @@ COUNT = number(lambda v: v >= 1, "a whole number from 1", Integral)
 POSITIVE = number(lambda v: v > 0, "a number above 0")
 NOT_NEGATIVE = number(lambda v: 0 <= v < math.inf, "a finite number from 0")
 FRACTION = number(lambda v: 0 <= v <= 1, "a number from 0 to 1")
+# best_threshold gives -inf where even a probability of 0 should count as positive.
 CUT = number(lambda v: 0 <= v <= 1 or v == -math.inf, "a number from 0 to 1")
+WEIGHTS: Rule = (
+    lambda v: isinstance(v, Mapping) and all(map(NOT_NEGATIVE[0], v.values())),
+    "a dict of finite weights from 0",
+)
 
 RULES: dict[str, Rule] = {
     "C": POSITIVE,
     "Cs": either(COUNT, sequence_of(POSITIVE)),
     "alpha": NOT_NEGATIVE,
     "batch_size": either(one_of("auto"), COUNT),
-    "class_weight": either(one_of(None, "balanced"), (lambda v: isinstance(v, Mapping), "a dict")),
+    "class_weight": either(one_of(None, "balanced"), WEIGHTS),
     "early_stopping": FLAG,
-    "eta0": number(lambda v: 0 < v < math.inf, "a finite number above 0"),
+    # X is below 1e100, so steps up to this size cannot overflow a score.
+    "eta0": number(lambda v: 0 < float(v) <= 1e50, "a number above 0 and at most 1e50"),
     "fit_intercept": FLAG,
     "l1_ratio": either(FRACTION, NONE),
     "l1_ratios": sequence_of(FRACTION),
@@ -60,6 +70,10 @@ RULES: dict[str, Rule] = {
     "n_jobs": either(number(lambda v: v != 0, "a whole number other than 0", Integral), NONE),
     "penalty": one_of("auto", "l2", "l1", "elasticnet", None),
     "refit": FLAG,
+    "scoring": (
+        lambda v: v is None or isinstance(v, str) or callable(v),
+        "one scorer, its name or None",
+    ),
     "shuffle": FLAG,
     "solver": one_of(*SOLVERS),
     "threshold": either(CUT, sequence_of(CUT)),
@@ -80,7 +94,7 @@ def check_parameter(estimator: object, name: str, rule: Rule) -> None:
 
 
 def check_parameters(estimator: object, **own_rules: Rule) -> None:
-    for name in RULES.keys() & vars(estimator).keys():
+    for name in filter(vars(estimator).__contains__, RULES):
         check_parameter(estimator, name, own_rules.get(name, RULES[name]))
 
 

@@ -1,5 +1,7 @@
 """SGDClassifier."""
 
+import math
+import sys
 import warnings
 from functools import cached_property
 from operator import attrgetter, is_
@@ -31,6 +33,14 @@ SCHEDULE_PARAMETERS = attrgetter(
     "loss", "penalty", "alpha", "l1_ratio", "learning_rate", "eta0", "batch_size", "shuffle",
     "fit_intercept", "class_weight", "early_stopping", "n_jobs",
 )  # fmt: skip
+STILL_FALLING = (
+    "SGDClassifier reached max_iter={} epochs while the objective was still falling. "
+    "Raise max_iter, or use LogisticRegression for the exact optimum."
+)
+SEPARATION = (
+    "SGDClassifier did not converge, because of separation: the rows can be classified perfectly, "
+    "so with no penalty the best coefficients are infinite. Use a penalty and an alpha above 0."
+)
 
 
 class SGDClassifier(LinearClassifier):
@@ -84,7 +94,8 @@ class SGDClassifier(LinearClassifier):
 
     Examples
     --------
-    >>> X, y = [[1e6], [2e6], [3e6], [4e6], [2e6], [3e6]], ["ham", "ham", "spam", "spam", "spam", "ham"]
+    >>> X = [[1e6], [2e6], [3e6], [4e6], [2e6], [3e6]]
+    >>> y = ["ham", "ham", "spam", "spam", "spam", "ham"]
     >>> SGDClassifier(random_state=0).fit(X, y).predict([[5e6]]).tolist()
     ['spam']
     """
@@ -155,37 +166,46 @@ class SGDClassifier(LinearClassifier):
             data = load(X, y, sample_weight)
             self._threshold(self._scheme_for(data), len(data.classes))
             rows, (problems,) = pose(data, self.class_weight, self._multi_class())
-            tasks, start, held_out = [problem.task for problem in problems], self._warm_point(data), None
+            tasks, start = [problem.task for problem in problems], self._warm_point(data)
+            state = State(rows.layout.n_cols, len(tasks) * tasks[0].n_scores)
             with locating_bad_values(data):
-                state = sgd.observe(State(rows.layout.n_cols, len(tasks) * tasks[0].n_scores), rows, schedule)
+                state = sgd.observe(state, rows, schedule)
             if start is not None:
                 state.assign(start)
+            held_out = None
             if self.early_stopping:
                 rows, held_out = sgd.hold_out(rows, self.validation_fraction, seed)
             patience = sgd.Patience(self.max_iter, self.tol, self.n_iter_no_change)
-            state, result = sgd.descend(state, rows, held_out, tasks, schedule, patience, seed, report)
+            state, result = sgd.descend(
+                state, rows, held_out, tasks, schedule, patience, seed, report
+            )
         if not np.isfinite(result.theta).all():
             raise ValueError("Training overflowed. Rescale X, or lower eta0.")
 
         for point, problem in zip(np.hsplit(result.theta, len(problems)), problems, strict=True):
             settle_absent(point, problem.totals)
+        if self.early_stopping:  # partial_fit goes on from the epoch that was kept
+            state.assign(result.theta)
         self._adopt(data, result.theta.copy())
         self._fitted_scheme = self._scheme_for(data)
-        self._stream = Stream(state, seed, np.array([p.unit for p in problems]) * state.rows_observed)
-        self._stream.published = result.theta
+        total_weights = np.array([problem.unit for problem in problems]) * state.rows_observed
+        self._stream = Stream(state, seed, total_weights, published=result.theta)
         self.n_iter_, self.loss_curve_ = len(result.values), result.values
         self.converged_ = result.stop == Stop.CONVERGED
         if self.tol is not None and not self.converged_:
-            warnings.warn(
-                f"SGDClassifier reached max_iter={self.max_iter} epochs while the objective was "
-                "still falling. Raise max_iter, or use LogisticRegression for the exact optimum.",
-                ConvergenceWarning,
-                stacklevel=2,
-            )
+            # A row on the wrong side has a log loss above ln 2.
+            separated = result.values[-1] * rows.layout.n_rows < math.log(2)
+            unbounded = separated and not (any(schedule.penalty) or schedule.absolute)
+            reason = SEPARATION if unbounded or result.stop == Stop.SEPARATION else STILL_FALLING
+            warnings.warn(reason.format(self.max_iter), ConvergenceWarning, stacklevel=2)
         return self
 
     def partial_fit(
-        self, X: Any, y: Any, classes: ArrayLike | None = None, sample_weight: ArrayLike | None = None
+        self,
+        X: Any,
+        y: Any,
+        classes: ArrayLike | None = None,
+        sample_weight: ArrayLike | None = None,
     ) -> Self:
         """Train on one more batch, which may be a single row or hold a single class.
 
@@ -199,16 +219,20 @@ class SGDClassifier(LinearClassifier):
             schedule = self._stream_schedule()
         if type(X) is not np.ndarray and is_dask(X):
             raise ValueError("partial_fit takes batches in memory. Pass a Dask collection to fit.")
-        started = "classes_" in attributes
-        names, X = (attributes.get("feature_names_in_"), self._same_features(X)) if started else (feature_names(X), as_features(X))
-        y = as_labels(y, X.shape[0])
+        if "classes_" in attributes:
+            names, X = attributes.get("feature_names_in_"), self._same_features(X)
+        else:
+            names, X = feature_names(X), as_features(X)
+        y = as_labels(y, X.shape[0], stacklevel=3)
         known = self._stream_classes(y, classes)
-        data = Data(Block(X, encode(y, known), [check_weights(sample_weight, len(y))[0]]), known, y.ndim == 2, names)
+        weights, _ = check_weights(sample_weight, len(y))
+        data = Data(Block(X, encode(y, known), [weights]), known, y.ndim == 2, names)
         scheme = self._fitted_scheme or self._scheme_for(data)
         if stream is None:
-            n_scores = 1 if scheme == "binary" else len(known)
-            stream = Stream(State(X.shape[1], n_scores), self._seed(), np.zeros(1 if scheme == "multinomial" else n_scores))
-        edited = self._edits(stream) if "coef_" in attributes or "intercept_" in attributes else None
+            stream = self._new_stream(data, scheme)
+        edited = (
+            self._edits(stream) if "coef_" in attributes or "intercept_" in attributes else None
+        )
         try:
             with limit_threads(self.n_jobs):
                 loss = stream.train(data, scheme, self.class_weight, schedule, edited)
@@ -225,6 +249,12 @@ class SGDClassifier(LinearClassifier):
         self.loss_curve_.append(loss)
         return self
 
+    def _new_stream(self, data: Data, scheme: str) -> Stream:
+        self._threshold(scheme, len(data.classes))
+        n_scores = 1 if scheme == "binary" else len(data.classes)
+        n_problems = 1 if scheme == "multinomial" else n_scores
+        return Stream(State(data.rows.layout.n_cols, n_scores), self._seed(), np.zeros(n_problems))
+
     def _published(self, name: str) -> Array:
         if self._stream is None:
             raise AttributeError(f"'{type(self).__name__}' object has no attribute {name!r}")
@@ -232,9 +262,13 @@ class SGDClassifier(LinearClassifier):
 
     def _edits(self, stream: Stream) -> Array | None:
         """The user's coefficients, if they are not the ones that training left."""
+        shape = stream.state.n_scores, stream.state.n_cols
+        coef, intercept = getattr(self, "coef_", ()), getattr(self, "intercept_", ())
+        if np.shape(coef) != shape or np.size(intercept) != shape[0]:
+            raise ValueError(
+                f"This model needs a coef_ of shape {shape} and an intercept_ of shape {shape[:1]}."
+            )
         point = self._point()
-        if point.shape != (stream.state.n_cols + 1, stream.state.n_scores):
-            raise ValueError(f"coef_ has shape {np.shape(self.coef_)}, but this model needs {(stream.state.n_scores, stream.state.n_cols)}.")
         return None if stream is self._stream and np.array_equal(point, stream.model()) else point
 
     def _multi_class(self) -> str:
@@ -244,6 +278,7 @@ class SGDClassifier(LinearClassifier):
         return data.scheme(self._multi_class())
 
     def _seed(self) -> int:
+        """The solver adds row counts to the seed, so the low bits are left for them."""
         if isinstance(self.random_state, int | np.integer) and self.random_state >= 0:
             return int(self.random_state) << 32 & 2**62 - 1
         return int(check_random_state(self.random_state).randint(2**30)) << 32
@@ -257,8 +292,17 @@ class SGDClassifier(LinearClassifier):
                 f"With eta0={eta0} and alpha={self.alpha}, each step would shrink the coefficients "
                 "past 0. Their product must be below 1."
             )
-        batch_size = None if self.batch_size == "auto" else int(self.batch_size)
-        return sgd.Schedule(self.loss == "absolute_error", penalty, eta0, batch_size, self.shuffle, self.fit_intercept)
+        batch_size = (
+            None if self.batch_size == "auto" else min(int(self.batch_size), sys.maxsize // 2)
+        )
+        return sgd.Schedule(
+            self.loss == "absolute_error",
+            penalty,
+            eta0,
+            batch_size,
+            self.shuffle,
+            self.fit_intercept,
+        )
 
     def _stream_schedule(self) -> sgd.Schedule:
         schedule = self._schedule()
@@ -267,28 +311,33 @@ class SGDClassifier(LinearClassifier):
         if self.class_weight == "balanced":
             raise ValueError(
                 "class_weight 'balanced' is not supported for partial_fit, as one batch does not "
-                "show the balance. Pass a dict, from sklearn.utils.class_weight.compute_class_weight."
+                "show the balance. Pass a dict, with weights from compute_class_weight."
             )
         if schedule.absolute and self._fitted_scheme == "multinomial":
-            raise ValueError("A multinomial model cannot go on with loss='absolute_error'. Call fit.")
+            raise ValueError(
+                "A multinomial model cannot go on with loss='absolute_error'. Call fit."
+            )
         return schedule
 
     def _stream_classes(self, y: Array, classes: Any) -> Array:
         known = self.__dict__.get("classes_")
-        if known is not None and (y.ndim == 2) != (self._fitted_scheme == "multilabel"):
-            raise ValueError(f"y has shape {y.shape}, but the model is {self._scheme()}.")
+        if (scheme := self._fitted_scheme) and (y.ndim == 2) != (scheme == "multilabel"):
+            raise ValueError(f"y has shape {y.shape}, but the model is {scheme}.")
         if y.ndim == 2:
             found = np.arange(y.shape[1])
         elif classes is not None:
-            if known is not None and as_array(classes, "classes").tolist() == list(known):
-                return known
-            found = find_classes(as_array(classes, "classes").ravel())
+            given = as_array(list(classes) if isinstance(classes, set) else classes, "classes")
+            if known is not None and given.tolist() == list(known):
+                return np.asarray(known)
+            found = find_classes(given.ravel())
         elif known is None:
             raise ValueError("classes must be passed on the first call to partial_fit.")
         else:
             return np.asarray(known)
         if len(found) < 2:
-            raise ValueError(f"A classifier needs at least 2 classes, but has only one class: {found}.")
+            raise ValueError(f"A classifier needs at least 2 classes, but classes={found}.")
         if known is not None and not np.array_equal(known, found):
-            raise ValueError(f"classes={found} is not the same as on last call to partial_fit, was: {known}.")
+            raise ValueError(
+                f"classes={found} is not the same as on last call to partial_fit, was: {known}."
+            )
         return found

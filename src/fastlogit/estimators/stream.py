@@ -17,6 +17,8 @@ WARM_UP = 2000  # rows of a stream that use the log loss before the absolute err
 
 @dataclass(eq=False)
 class Stream:
+    """The optimiser's state, and the running weight that its batches are scaled by."""
+
     state: State
     seed: int
     total_weights: Array  # of all rows so far, for each problem
@@ -31,7 +33,14 @@ class Stream:
             self.published = self.state.coefficients()
         return self.published
 
-    def train(self, data: Data, scheme: str, class_weight: Any, schedule: sgd.Schedule, start: Array | None) -> float:
+    def train(
+        self,
+        data: Data,
+        scheme: str,
+        class_weight: Any,
+        schedule: sgd.Schedule,
+        start: Array | None,
+    ) -> float:
         """Run one epoch on a batch, from `start` if given. Returns the mean loss as it was met."""
         state, rows = self.state, data.rows
         assert isinstance(rows, Block)
@@ -40,19 +49,26 @@ class Stream:
             self.tasks = label_tasks(len(data.classes), data.multilabel)
             self.tasks = split_classes(self.tasks[0]) if scheme == "ovr" else self.tasks
         tasks, totals = self.tasks, self.total_weights + n_rows
-        if class_weight is not None or rows.weights[0] is not None or totals.item(0) != state.rows_observed + n_rows:
+        observed, mean_is_one = rows, totals.item(0) == state.rows_observed + n_rows
+        if class_weight is not None or rows.weights[0] is not None or not mean_is_one:
             rows, tasks, totals = self._weighted(rows, data, class_weight)
+            # Until some row has a weight, the columns have no weighted mean.
+            observed = rows if totals[0] else Block(rows.X, rows.labels, [None])
 
-        if start is None and state.settings and (state.settings[0] is None) != (schedule.eta0 is None):
+        settings = state.settings
+        if start is None and settings and (settings[0] is None) != (schedule.eta0 is None):
             start = self.model()  # the two rules keep different accumulators
-        sgd.observe(state, rows, schedule)
+        sgd.observe(state, observed, schedule)
         if start is not None:
             state.assign(start)
         self.total_weights, self.published = totals, None
-        sgd.run_epoch(state, rows, tasks, schedule, self.seed, state.rows_stepped < WARM_UP and start is None)
+        warm_up = state.rows_stepped < WARM_UP and start is None
+        sgd.run_epoch(state, rows, tasks, schedule, self.seed, warm_up)
         return state.loss / n_rows
 
-    def _weighted(self, rows: Block, data: Data, class_weight: Any) -> tuple[Block, list[Task], Array]:
+    def _weighted(
+        self, rows: Block, data: Data, class_weight: Any
+    ) -> tuple[Block, list[Task], Array]:
         """The batch, with its weights divided by the mean weight of the whole stream so far."""
         by_label = label_tasks(len(data.classes), data.multilabel)
         classes = [0, 1] if data.multilabel else data.classes.tolist()
@@ -62,5 +78,7 @@ class Stream:
         scales = (self.state.rows_observed + rows.X.shape[0]) / np.maximum(totals, 1e-290)
         if rows.weights[0] is None:
             rows = Block(rows.X, rows.labels, [np.ones(rows.X.shape[0])])
-        rows = rows.reweighted([(task, factors * scale) for task, scale in zip(by_label, scales, strict=False)])
+        rows = rows.reweighted(
+            [(task, factors * scale) for task, scale in zip(by_label, scales, strict=False)]
+        )
         return rows, [task._replace(weight=task.label) for task in self.tasks], totals

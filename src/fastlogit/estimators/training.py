@@ -22,7 +22,9 @@ class Data(NamedTuple):
     names: Array | None
 
     def scheme(self, multi_class: str) -> str:
-        return "multilabel" if self.multilabel else "binary" if len(self.classes) == 2 else multi_class
+        return (
+            "multilabel" if self.multilabel else "binary" if len(self.classes) == 2 else multi_class
+        )
 
 
 class Problem(NamedTuple):
@@ -32,12 +34,15 @@ class Problem(NamedTuple):
 
 
 def load(X: Any, y: Any, sample_weight: Any) -> Data:
+    """Check and wrap the arguments of `fit`. The values of X are checked by the first pass."""
     if is_dask(X):
         from fastlogit.estimators.distributed import load_dask
 
         return load_dask(X, y, sample_weight)
     if is_dask(y) or is_dask(sample_weight):
-        raise ValueError("y or sample_weight is a Dask collection, but X is not. Call .compute() on it.")
+        raise ValueError(
+            "y or sample_weight is a Dask collection, but X is not. Call .compute() on it."
+        )
     names, X = feature_names(X), as_features(X)
     y = as_labels(y, X.shape[0])
     classes = np.arange(y.shape[1]) if y.ndim == 2 else find_classes(y)
@@ -68,12 +73,14 @@ def class_factors(class_weight: Any, classes: Sequence[Any], totals: Array) -> A
     if unknown and any(label not in class_weight for label in classes):
         raise ValueError(f"class_weight names {unknown}, but the classes are {list(classes)[:20]}.")
     factors = np.array([class_weight.get(label, 1) for label in classes], np.float64)
-    if not np.all((factors >= 0) & (factors < np.inf)):
+    if not np.all((factors >= 0) & (factors < np.inf)):  # a stream's dict may change between calls
         raise ValueError(f"class_weight must be finite and not negative, but it is {class_weight}.")
     return factors
 
 
-def pose(data: Data, class_weight: Any, multi_class: str, n_weights: int = 1, strict: bool = True) -> tuple[Rows, list[list[Problem]]]:
+def pose(
+    data: Data, class_weight: Any, multi_class: str, n_weights: int = 1, strict: bool = True
+) -> tuple[Rows, list[list[Problem]]]:
     """Apply class weights, and list the problems for each of the rows' vectors of weights.
 
     Unless `strict`, weights may leave a single class, as in a fold.
@@ -81,7 +88,10 @@ def pose(data: Data, class_weight: Any, multi_class: str, n_weights: int = 1, st
     rows, n_rows = data.rows, data.rows.layout.n_rows
     classes = [0, 1] if data.multilabel else data.classes.tolist()
     if len(classes) < 2:
-        raise ValueError(f"A classifier needs at least 2 classes, but y has only one class: {classes[0]!r}.")
+        raise ValueError(
+            f"A classifier needs at least 2 classes, but y has only one class: {classes[0]!r}."
+        )
+    n_needed = 2 if strict and not data.multilabel else 1
     reweighting: list[tuple[Task, Array]] = []
     problems: list[list[Problem]] = []
     for weight in range(n_weights):
@@ -89,15 +99,26 @@ def pose(data: Data, class_weight: Any, multi_class: str, n_weights: int = 1, st
         problems.append([])
         for task, totals in zip(tasks, rows.sum(Block.class_totals, tasks), strict=True):
             factors = class_factors(class_weight, classes, totals)
-            unit = float(factors @ totals) / n_rows
-            if not unit > 0 or (strict and not data.multilabel and np.count_nonzero(factors * totals) < 2):
-                raise ValueError("A classifier needs at least 2 classes, but weights of zero leave one class or none.")
+            with np.errstate(over="ignore"):
+                unit = float(factors @ totals) / n_rows
+            if unit == np.inf or 0 < unit < 1e-300:
+                raise ValueError(
+                    f"sample_weight times class_weight averages {unit:g}, "
+                    "beyond what float64 can use. Rescale them."
+                )
+            if not unit > 0 or np.count_nonzero(factors * totals) < n_needed:
+                raise ValueError(
+                    "A classifier needs at least 2 classes, "
+                    "but weights of zero leave one class or none."
+                )
             if task.label == 0 or class_weight is not None:  # otherwise labels share their weights
                 reweighting.append((task, factors / unit))
             task, totals = task._replace(weight=len(reweighting) - 1), totals * factors / unit
             if data.scheme(multi_class) == "ovr":
                 sides = np.column_stack([np.maximum(totals.sum() - totals, 0), totals])
-                problems[-1] += [Problem(*pair, unit) for pair in zip(split_classes(task), sides, strict=True)]
+                problems[-1] += [
+                    Problem(*pair, unit) for pair in zip(split_classes(task), sides, strict=True)
+                ]
             else:
                 problems[-1].append(Problem(task, totals, unit))
     return rows.map(Block.reweighted, reweighting), problems

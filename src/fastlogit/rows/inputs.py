@@ -103,15 +103,21 @@ def check_weights(sample_weight: Any, n_rows: int) -> tuple[NDArray[Any] | None,
             "Weights must be finite and not negative."
         )
     if total == 0:
-        raise ValueError("sample_weight is zero for every row. At least one weight must be above zero.")
-    raise ValueError(f"sample_weight adds up to {total:g}, beyond what float64 can use. Rescale it.")
+        raise ValueError(
+            "sample_weight is zero for every row. At least one weight must be above zero."
+        )
+    raise ValueError(
+        f"sample_weight adds up to {total:g}, beyond what float64 can use. Rescale it."
+    )
 
 
 def describe(value: Any) -> str:
     """A bad number, in the words that error messages use."""
     if np.isnan(value):
         return "NaN"
-    return "infinity" if np.isinf(value) else f"the negative value {value}" if value < 0 else f"{value}"
+    if np.isinf(value):
+        return "infinity"
+    return f"the negative value {value}" if value < 0 else f"{value}"
 
 
 def find_not_finite(X: Any) -> tuple[int, int, float] | None:

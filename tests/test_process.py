@@ -1,0 +1,250 @@
+"""The estimators among threads, forks, signals and other libraries."""
+
+import gc
+import importlib.util
+import os
+import platform
+import sys
+import threading
+import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from classifier_helpers import draw, each_estimator, exact, stochastic
+from kernel_helpers import run_python
+from threaded_fits import FITS, digest, digests, problems
+from threadpoolctl import threadpool_info, threadpool_limits
+
+from fastlogit import LogisticRegression, SGDClassifier
+from fastlogit.solvers.blas import single_threaded_blas
+
+posix = pytest.mark.skipif(os.name != "posix", reason="needs fork and signals")
+
+
+def run_script(code, threads=2, **environment):
+    # Waiting threads sleep, since there may be more of them than cores.
+    return run_python(
+        "-c", code, OMP_NUM_THREADS=str(threads), OMP_WAIT_POLICY="passive", **environment
+    )
+
+
+@pytest.fixture(scope="module")
+def serial():
+    with threadpool_limits(1):
+        return digests()
+
+
+@pytest.mark.parametrize(("threads", "dynamic"), [(2, "false"), (5, "false"), (5, "true")])
+def test_bits_do_not_depend_on_the_number_of_threads(serial, threads, dynamic):
+    names = list(FITS) if dynamic == "false" else ["tall", "tall SGD", "wide SGD"]
+    code = f"from threaded_fits import digest; print(*map(digest, {names}))"
+    output = run_script(code, threads, OMP_DYNAMIC=dynamic, OPENBLAS_NUM_THREADS=str(threads))
+    assert dict(zip(names, output.split(), strict=True)) == {name: serial[name] for name in names}
+
+
+def test_eight_python_threads_fit_and_predict_at_once(serial):
+    with threadpool_limits(2, "blas"), ThreadPoolExecutor(8) as pool:
+        assert dict(zip(FITS, pool.map(digest, FITS), strict=True)) == serial
+        assert blas_limits() <= {2}
+
+
+@pytest.mark.parametrize("method", ["predict_proba", "partial_fit"])
+def test_the_gil_is_released(method):
+    X, y = problems()["tall"]
+    model = stochastic().partial_fit(X, y, [False, True])
+    arguments = (X, y) if method == "partial_fit" else (X,)
+    go, ran = threading.Event(), []
+    other = threading.Thread(target=lambda: ran.append(go.wait()))
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(1000)  # so the other thread runs only if this one lets go
+    try:
+        other.start()
+        go.set()
+        assert any(getattr(model, method)(*arguments) is not None and ran for _ in range(200))
+    finally:
+        sys.setswitchinterval(interval)
+        other.join()
+
+
+FORK = """
+import os, signal, warnings
+from threaded_fits import digest
+warnings.simplefilter("ignore", DeprecationWarning)
+names = "tall", "wide SGD"
+before = [digest(name) for name in names]
+if (child := os.fork()) == 0:
+    signal.alarm(120)
+    os._exit([digest(name) for name in names] != before)
+print(os.waitpid(child, 0)[1], [digest(name) for name in names] == before)
+"""
+
+
+@posix
+def test_a_forked_child_can_fit():
+    assert run_script(FORK) == "0 True"
+
+
+INTERRUPT = """
+import os, signal, threading
+import numpy as np
+from fastlogit import LogisticRegressionCV, SGDClassifier
+from threaded_fits import problems
+from threadpoolctl import threadpool_info
+X, y = problems()["tall"]
+signal.signal(signal.SIGINT, signal.default_int_handler)
+signal.alarm(120)
+limits = threadpool_info()
+for model in SGDClassifier(max_iter=10**9, tol=None), LogisticRegressionCV(Cs=10**5):
+    try:
+        threading.Timer(0.3, os.kill, (os.getpid(), signal.SIGINT)).start()
+        model.set_params(n_jobs=1).fit(X, y)
+    except KeyboardInterrupt:
+        print(hasattr(model, "coef_"), threadpool_info() == limits)
+"""
+
+
+@posix
+def test_ctrl_c_ends_an_endless_fit_and_leaves_nothing_behind():
+    assert run_script(INTERRUPT).split() == ["False", "True"] * 2
+
+
+ONE_CPU = """
+import os
+os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
+os.environ.pop("OMP_NUM_THREADS")
+import fastlogit
+print(fastlogit.show_config()["threads"])
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs CPU affinity")
+def test_one_cpu_gets_one_thread():
+    assert run_script(ONE_CPU) == "1"
+
+
+CAPPED = """
+import os
+from fastlogit import LogisticRegression, SGDClassifier
+from threaded_fits import problems
+X, y = problems()["tall"]
+before = len(os.listdir("/proc/self/task"))
+LogisticRegression(n_jobs=1).fit(X, y).predict(X)
+SGDClassifier(n_jobs=1, max_iter=1, tol=None).fit(X, y).partial_fit(X, y).predict(X)
+print(len(os.listdir("/proc/self/task")) - before)
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="counts threads in /proc")
+def test_one_job_starts_no_threads():
+    assert run_script(CAPPED, 5) == "0"
+
+
+@each_estimator
+def test_subnormal_numbers_survive_a_fit(make):
+    make().fit(*draw())
+    assert (np.array([1e-310]) * 1).view(np.int64)[0] != 0
+
+
+@pytest.mark.skipif(platform.machine() not in ("x86_64", "AMD64"), reason="has no AVX to lack")
+def test_the_baseline_instruction_set_reaches_the_same_optimum():
+    code = """
+import fastlogit
+from threaded_fits import FITS, problems
+print(fastlogit.show_config()["isa"])
+for name in "tall", "wide L1", "tall SGD":
+    model, problem = FITS[name]
+    print(model.fit(*problems()[problem]).loss_curve_[-1])
+"""
+    isa, *values = run_script(code, 1, FASTLOGIT_ISA="baseline").split()
+    assert isa == "baseline"
+    for name, value in zip(["tall", "wide L1", "tall SGD"], values, strict=True):
+        model, problem = FITS[name]
+        assert float(value) == pytest.approx(model.fit(*problems()[problem]).loss_curve_[-1], 2e-6)
+
+
+@pytest.mark.skipif(not importlib.util.find_spec("torch"), reason="needs PyTorch")
+@pytest.mark.parametrize("imports", ["torch, threaded_fits", "threaded_fits, torch"])
+def test_pytorch_changes_nothing(serial, imports):
+    code = f"import {imports}; torch.ones(10**6).sum(); print(threaded_fits.digest('tall'))"
+    assert run_script(code) == serial["tall"]
+
+
+def test_memory_is_flat_over_5000_fits():
+    X, y = draw(n_rows=30, n_cols=2)
+    models = LogisticRegression(), SGDClassifier(max_iter=1, tol=None, random_state=0)
+
+    def objects_after(n_fits):
+        for _ in range(n_fits // 2):
+            for model in models:
+                model.fit(X, y).predict(X)
+        gc.collect()
+        return sys.getallocatedblocks()
+
+    before = objects_after(200)
+    assert objects_after(5000) - before < 500
+
+
+@pytest.mark.parametrize("make", [exact, stochastic])
+def test_a_fit_frees_its_arrays_without_the_cycle_collector(make):
+    X, y = draw(n_rows=20_000)
+    gc.disable()
+    tracemalloc.start()
+    try:
+        make().fit(X, y, np.arange(20_000.0))
+        before = tracemalloc.get_traced_memory()[0]
+        make().fit(X, y, np.arange(20_000.0))
+        assert tracemalloc.get_traced_memory()[0] - before < 20_000
+    finally:
+        tracemalloc.stop()
+        gc.enable()
+
+
+def blas_limits():
+    """The limits of the BLAS libraries that have one for the whole process."""
+    return {
+        library["num_threads"]
+        for library in threadpool_info()
+        if library["internal_api"] == "openblas" and library["threading_layer"] == "pthreads"
+    }
+
+
+shared_blas = pytest.mark.skipif(not blas_limits(), reason="no BLAS here has a process-wide limit")
+
+
+@shared_blas
+def test_blas_is_held_until_the_last_of_overlapping_fits_ends():
+    first, second = single_threaded_blas(), single_threaded_blas()
+    with threadpool_limits(3, "blas"), ThreadPoolExecutor(1) as a, ThreadPoolExecutor(1) as b:
+        a.submit(first.__enter__).result()
+        seen = [blas_limits()]
+        b.submit(second.__enter__).result()
+        a.submit(first.__exit__, None, None, None).result()
+        seen.append(blas_limits())
+        b.submit(second.__exit__, None, None, None).result()
+        assert [*seen, blas_limits()] == [{1}, {1}, {3}]
+
+
+@shared_blas
+def test_a_fit_in_one_thread_leaves_others_free_to_set_limits():
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(exact().fit, *draw()).result()
+        with threadpool_limits(3, "blas"):
+            assert blas_limits() == {3}
+
+
+@shared_blas
+def test_a_limit_that_the_user_lifts_during_a_fit_stays_lifted():
+    with threadpool_limits(4, "blas"):
+        inner = threadpool_limits(3, "blas")
+        with single_threaded_blas():
+            inner.restore_original_limits()
+        assert blas_limits() == {4}
+
+
+@shared_blas
+def test_blas_is_restored_after_an_error():
+    with threadpool_limits(3, "blas"):
+        with pytest.raises(ValueError, match="NaN"):
+            exact().fit([[np.nan], [1]], [0, 1])
+        assert blas_limits() == {3}
