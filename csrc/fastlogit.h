@@ -114,7 +114,7 @@ typedef struct {
 
 /* The state of SGD for a run of coefficients, each array padded. update.h has the rules. */
 typedef struct {
-    double *dual, *root, *average, *coef, *gradient, *scale, *last;
+    double *dual, *root, *average, *coef, *gradient, *scale, *last, *leader;
 } fl_coordinates;
 
 /* Faults are combined with |. */
@@ -156,9 +156,10 @@ typedef struct {
     /* Stores the sum, the least and the greatest; the sum is NaN if any value is. */
     void (*summarise)(const fl_column *values, fl_int first, fl_int last, double out[3]);
     double (*add_and_dot)(double *y, double a, const double *x, const double *z, fl_int n);
-    void (*adaptive_coef)(const fl_coordinates *state, fl_int n, double l1, double l2);
-    void (*adaptive_step)(const fl_coordinates *state, fl_int n, double gain, double before,
-                          double now);
+    void (*adaptive_coef)(const fl_coordinates *state, fl_int n, double l1, double l2, double now,
+                          double lean);
+    void (*adaptive_step)(const fl_coordinates *state, fl_int n, double gain, double caution,
+                          double elapsed);
     void (*constant_coef)(const fl_coordinates *state, fl_int n, double l1, double l2, double now);
     void (*constant_step)(const fl_coordinates *state, fl_int n, double gain, double l1, double l2);
 } fl_real_kernels;

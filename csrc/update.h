@@ -4,29 +4,38 @@
 /* Shrinks |x| by `amount`, stopping at 0. NaN stays NaN. */
 INLINE vec shrink(vec x, vec amount) { return flip_sign(larger(splat(0), magnitude(x) - amount), x); }
 
-/* Adaptive: AdaGrad in its follow-the-regularised-leader form. A coefficient is a closed function
- * of `dual` (its past gradients), `root` (their norm) and the penalty so far, l1 and l2.
- * `scale` is its column's scale over the step size. */
-static void adaptive_coef(const fl_coordinates *state, fl_int n, double l1, double l2) {
+/* Adaptive: AdaGrad in its follow-the-regularised-leader form. The `leader` is a closed function of
+ * `dual` (its past gradients), `root` (their norm) and the penalty so far, l1 and l2. `scale` is its
+ * column's scale over the step size.
+ *
+ * `average` integrates scale * leader over a clock that now reads `now`, and may have stood still
+ * since `last`. The coefficient is the leader, moved a share `lean` of the way to that average. */
+static void adaptive_coef(const fl_coordinates *state, fl_int n, double l1, double l2, double now, double lean) {
     const fl_coordinates s = *state;
+    double to_mean = now > 0 ? 1 / now : 0;
     for (fl_int j = 0; j < n; j += LANES) {
-        vec stiffness = mul_add(load(s.scale + j), load(s.root + j), splat(l2));
-        store(s.coef + j, keep((mask)(stiffness != 0), shrink(load(s.dual + j), splat(l1)) / stiffness));
+        vec scale = load(s.scale + j), stiffness = mul_add(scale, load(s.root + j), splat(l2));
+        vec coef = keep((mask)(stiffness != 0), shrink(load(s.dual + j), splat(l1)) / stiffness);
+        vec average = load(s.average + j);
+        if (s.last) store(s.average + j, average = mul_add(now - load(s.last + j), scale * coef, average));
+        store(s.leader + j, coef);
+        if (now > 0 && lean > 0)
+            coef = mul_add(splat(lean), keep((mask)(scale != 0), average * to_mean / scale) - coef, coef);
+        store(s.coef + j, coef);
     }
 }
 
-/* `average` integrates scale * coef over a clock that now reads `now`. It was last brought up to
- * date at `last`, or at `before` if there is no such array. Clears the gradient. */
-static void adaptive_step(const fl_coordinates *state, fl_int n, double gain, double before, double now) {
+/* The clock advances by `elapsed`. A `caution` below 1 slows the shrinking of steps.
+ * Clears the gradient. */
+static void adaptive_step(const fl_coordinates *state, fl_int n, double gain, double caution, double elapsed) {
     const fl_coordinates s = *state;
     for (fl_int j = 0; j < n; j += LANES) {
         vec gradient = load(s.gradient + j) * gain, root = load(s.root + j);
-        vec scaled = load(s.scale + j) * load(s.coef + j);
-        vec new_root = square_root(mul_add(gradient, gradient, root * root));
-        vec elapsed = now - (s.last ? load(s.last + j) : splat(before));
+        vec scaled = load(s.scale + j) * load(s.leader + j);
+        vec new_root = square_root(mul_add(gradient * caution, gradient, root * root));
         store(s.dual + j, mul_add(new_root - root, scaled, load(s.dual + j) - gradient));
         store(s.root + j, new_root);
-        store(s.average + j, mul_add(elapsed, scaled, load(s.average + j)));
+        store(s.average + j, mul_add(splat(elapsed), scaled, load(s.average + j)));
         store(s.gradient + j, (vec){0});
     }
 }

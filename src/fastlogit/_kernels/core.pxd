@@ -91,6 +91,7 @@ cdef extern from "fastlogit.h" nogil:
         double *gradient
         double *scale
         double *last
+        double *leader
 
     ctypedef struct fl_real_kernels:
         void (*sigmoid)(const void *, void *, fl_int, int) noexcept nogil
@@ -117,8 +118,10 @@ cdef extern from "fastlogit.h" nogil:
         void (*summarise)(const fl_column *, fl_int, fl_int, double *) noexcept nogil
         double (*add_and_dot)(double *, double, const double *, const double *,
             fl_int) noexcept nogil
-        void (*adaptive_coef)(const fl_coordinates *, fl_int, double, double) noexcept nogil
-        void (*adaptive_step)(const fl_coordinates *, fl_int, double, double, double) noexcept nogil
+        void (*adaptive_coef)(const fl_coordinates *, fl_int, double, double, double,
+            double) noexcept nogil
+        void (*adaptive_step)(const fl_coordinates *, fl_int, double, double,
+            double) noexcept nogil
         void (*constant_coef)(const fl_coordinates *, fl_int, double, double, double) noexcept nogil
         void (*constant_step)(const fl_coordinates *, fl_int, double, double, double) noexcept nogil
 

@@ -6,6 +6,7 @@ The number of lanes follows from the shape of X alone, so threads never change t
 """
 cimport numpy as cnp
 from cpython.exc cimport PyErr_CheckSignals
+from libc.math cimport pow, sqrt
 from libc.stdint cimport INT32_MAX, int32_t, int64_t, uint64_t
 from libc.stdlib cimport free, malloc
 from libc.string cimport memcpy, memset
@@ -22,14 +23,6 @@ cnp.import_array()
 cdef enum:
     MAX_LANES = 8
     OUT_OF_MEMORY = 1 << 20
-
-cdef double[4] TUNE = [1, 3, 1, 0]
-
-
-def tune(a, b, c, d):
-    TUNE[0], TUNE[1], TUNE[2], TUNE[3] = a, b, c, d
-
-from libc.math cimport pow
 
 cdef struct Lane:
     Panel panel
@@ -57,6 +50,7 @@ cdef struct Epoch:
     fl_pass scores
     Order order
     fl_int batch, turn, n_lanes
+    double caution, lean
     bint float32, staged, mapped
     Lane lanes[MAX_LANES]
     Prepared windows[2]
@@ -86,7 +80,7 @@ cdef void step(Epoch *epoch, Lane *lane, fl_pass *scores, fl_int first, fl_int l
     cdef double gain, before = panel.clock.now
     cdef double *coef = panel.weights.coef
     cdef float *narrow = lane.narrow_coef
-    update_coef(rule, panel)
+    update_coef(rule, panel, epoch.lean)
     scores.coef, scores.intercept = coef, panel.offsets
     if epoch.float32:
         for i in range(panel.size):
@@ -102,11 +96,11 @@ cdef void step(Epoch *epoch, Lane *lane, fl_pass *scores, fl_int first, fl_int l
     panel.clock.rows += n
     if rule.adaptive:
         # Later steps weigh more, and much more in the average, so the poor start is forgotten.
-        gain = pow(panel.clock.rows, TUNE[0])
+        gain = panel.clock.rows
         panel.clock.penalty += gain * n
-        panel.clock.now += pow(panel.clock.rows, TUNE[1]) * n
-        reals(False).adaptive_step(&panel.weights, panel.size, gain, before, panel.clock.now)
-        reals(False).adaptive_step(&panel.intercepts, k, gain, before, panel.clock.now)
+        panel.clock.now += gain * gain * gain * n
+        reals(False).adaptive_step(&panel.weights, panel.size, gain, epoch.caution, panel.clock.now - before)
+        reals(False).adaptive_step(&panel.intercepts, k, gain, epoch.caution, panel.clock.now - before)
     else:
         panel.clock.now += 1
         reals(False).constant_step(&panel.weights, panel.size, rule.step / n, rule.step * rule.l1,
@@ -130,7 +124,7 @@ cdef fl_pass dense_window(Epoch *epoch, Lane *lane, fl_int n) noexcept nogil:
     cdef fl_pass scores = epoch.scores
     scores.X.index, scores.X.n_rows, scores.label_index = lane.rows, n, lane.rows
     if epoch.staged:
-        scores.X.data, scores.X.index = lane.copy, lane.places
+        scores.X.data, scores.X.index, scores.X.indptr = lane.copy, lane.places, NULL
         scores.X.dtype = core.FL_F32 if epoch.float32 else core.FL_F64
         scores.X.col_stride = 4 if epoch.float32 else 8
         scores.X.row_stride = scores.X.n_cols * scores.X.col_stride
@@ -315,7 +309,7 @@ def run_epoch(State state not None, Matrix X not None, Problems problems not Non
     cdef Epoch epoch
     cdef fl_int n = X.view.n_rows, d = X.view.n_cols, k = state.rule.n_scores, window, length, i
     cdef bint sparse = X.view.indptr != NULL and not densify
-    cdef double work = 2 * X.work(k)
+    cdef double work = 2 * X.work(k), passes
     if d != state.n_cols or problems.n_scores != k or batch < 1 or n < 1:
         raise ValueError("These rows and problems do not match the state of SGD.")
     memset(&epoch, 0, sizeof(Epoch))
@@ -326,8 +320,13 @@ def run_epoch(State state not None, Matrix X not None, Problems problems not Non
     epoch.staged = not sparse and (X.view.indptr != NULL or 0 < X.view.row_stride < X.view.col_stride)
     epoch.mapped = mapped and not (sparse or epoch.staged) and X.view.col_stride > 0
     if shuffle and state.rule.adaptive and not sparse:
-        while epoch.n_lanes < MAX_LANES and work > 2e7 * epoch.n_lanes and n > 4096 * epoch.n_lanes**3 * TUNE[2]:
+        while epoch.n_lanes < MAX_LANES and work > 2e7 * epoch.n_lanes and n > 4096 * epoch.n_lanes**3:
             epoch.n_lanes *= 2
+
+    # Rows that come round again bring no new noise, so what remains is slow, steady progress along
+    # correlated columns. Steps then stop shrinking, and leaning on the average keeps them stable.
+    passes = max(1, state.clock.rows * epoch.n_lanes / max(1, state.rows_observed))
+    epoch.caution, epoch.lean = max(pow(passes, -1.3), 1e-3), 1 - 1 / sqrt(min(passes, 400))
 
     # A window is 64 runs: of 32 rows in memory, and of half a megabyte on disk.
     length = max(32, 2**19 // max(1, X.view.row_stride)) if epoch.mapped else 128 if sparse else 32

@@ -50,4 +50,4 @@ cdef class State:
 
 cdef fl_int panel_bytes(fl_int n_columns, fl_int n_scores) noexcept nogil
 cdef void lay_out(Panel *panel, char *memory, fl_int n_columns, fl_int n_scores) noexcept nogil
-cdef void update_coef(const Rule *rule, Panel *panel) noexcept nogil
+cdef void update_coef(const Rule *rule, Panel *panel, double lean) noexcept nogil

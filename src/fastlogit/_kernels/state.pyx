@@ -32,19 +32,17 @@ cdef enum:
 cdef enum:
     READ_OUT = 512  # columns at a time
 
-TUNE = np.array([2.0, 1.0, 0.0])
-
 
 cdef fl_int panel_bytes(fl_int n_columns, fl_int n_scores) noexcept nogil:
     cdef fl_int width = fl_padded(n_columns) + 16
-    return 8 * ((7 * n_scores + 2) * width + 8 * fl_padded(n_scores))
+    return 8 * ((8 * n_scores + 2) * width + 9 * fl_padded(n_scores))
 
 
 cdef double *lay_out_run(fl_coordinates *run, double *memory, fl_int size) noexcept nogil:
     run.dual, run.root, run.average = memory, memory + size, memory + 2 * size
     run.coef, run.gradient = memory + 3 * size, memory + 4 * size
-    run.scale, run.last = memory + 5 * size, memory + 6 * size
-    return memory + 7 * size
+    run.scale, run.leader, run.last = memory + 5 * size, memory + 6 * size, memory + 7 * size
+    return memory + 8 * size
 
 
 cdef void lay_out(Panel *panel, char *memory, fl_int n_columns, fl_int n_scores) noexcept nogil:
@@ -56,14 +54,14 @@ cdef void lay_out(Panel *panel, char *memory, fl_int n_columns, fl_int n_scores)
     panel.intercepts.last = NULL
 
 
-cdef void update_coef(const Rule *rule, Panel *panel) noexcept nogil:
+cdef void update_coef(const Rule *rule, Panel *panel, double lean) noexcept nogil:
     """Bring the coefficients up to the clock, and find the intercepts that undo the centring."""
     cdef fl_int c, j, k = rule.n_scores
     cdef double *coef = panel.weights.coef
     if rule.adaptive:
         reals(False).adaptive_coef(&panel.weights, panel.size, rule.l1 * panel.clock.penalty,
-                                   rule.l2 * panel.clock.penalty)
-        reals(False).adaptive_coef(&panel.intercepts, k, 0, 0)
+                                   rule.l2 * panel.clock.penalty, panel.clock.now, lean)
+        reals(False).adaptive_coef(&panel.intercepts, k, 0, 0, panel.clock.now, lean)
     else:
         reals(False).constant_coef(&panel.weights, panel.size, rule.step * rule.l1,
                                    rule.step * rule.l2, panel.clock.now)
@@ -76,6 +74,25 @@ cdef void update_coef(const Rule *rule, Panel *panel) noexcept nogil:
         elif panel.centred:
             for j in range(panel.n_columns):
                 panel.offsets[c] -= coef[c + j * k] * panel.centre[j]
+
+
+cdef inline void load_column(const fl_coordinates *run, const double *record, double scale,
+                             fl_int k, fl_int at, fl_int per_score) noexcept nogil:
+    cdef fl_int c
+    for c in range(k):
+        run.dual[at], run.root[at] = record[HEADER + c], record[HEADER + k + c]
+        run.average[at] = record[HEADER + 2 * k + c]
+        run.scale[at], run.last[at] = scale, record[STAMP]
+        at += per_score
+
+
+cdef inline void store_column(const fl_coordinates *run, double *record, fl_int k, fl_int at,
+                              fl_int per_score) noexcept nogil:
+    cdef fl_int c
+    for c in range(k):
+        record[HEADER + c], record[HEADER + k + c] = run.dual[at], run.root[at]
+        record[HEADER + 2 * k + c] = run.average[at]
+        at += per_score
 
 
 cdef class State:
@@ -131,9 +148,9 @@ cdef class State:
         self.settings = eta0, l1, l2, fit_intercept
         self.rule.adaptive, self.rule.fit_intercept = eta0 is None, fit_intercept
         self.rule.l1, self.rule.l2 = l1, l2
-        # A step of this size in every standardised column of a row moves its score by about 2.
+        # A step of this size in every standardised column of a row moves its score by about 2.5.
         self.rule.step = eta0 if eta0 is not None else (
-            TUNE[0] / sqrt(max(1, totals[SEEN_VALUES] / max(1, totals[SEEN_ROWS]))))
+            2.5 / sqrt(max(1, totals[SEEN_VALUES] / max(1, totals[SEEN_ROWS]))))
 
     cdef int32_t *free_slots(self) except NULL:
         """Scratch for the core's `compact`, kept so that a small batch costs nothing per column."""
@@ -244,34 +261,34 @@ cdef class State:
         for i in range(n):
             record = records + (columns[i] if columns else i) * width
             if columns and i + ahead < n:
-                for c in range(0, width, 8):
-                    __builtin_prefetch(records + columns[i + ahead] * width + c)
+                __builtin_prefetch(records + columns[i + ahead] * width)
+                for c in range(1, width // 8):
+                    __builtin_prefetch(records + columns[i + ahead] * width + 8 * c)
             panel.centre[i], scale = record[CENTRE], record[SPREAD] * inverse_step
             centred |= record[CENTRE] != 0
             if scale == 0:
                 panel.constant[n_constant], scale = i, inverse_step
                 n_constant += 1
-            for c in range(k):
-                at = c * per_score + i * per_column
-                run.dual[at], run.root[at] = record[HEADER + c], record[HEADER + k + c]
-                run.average[at] = record[HEADER + 2 * k + c]
-                run.scale[at], run.last[at] = scale, record[STAMP]
+            if k == 1:  # the same, in a form that the compiler strips of its loop
+                load_column(&run, record, scale, 1, i, 0)
+            else:
+                load_column(&run, record, scale, k, i * per_column, per_score)
         panel.n_columns, panel.size, panel.per_score, panel.per_column = n, size, per_score, per_column
         panel.centred, panel.n_constant = centred and adaptive, n_constant * adaptive
 
     cdef void put_back(self, Panel *panel, const int32_t *columns) noexcept nogil:
         """Store the columns of a panel that has just taken a step."""
-        cdef fl_int k = self.rule.n_scores, width = self.width, i, c, at
+        cdef fl_int k = self.rule.n_scores, width = self.width, i
         cdef Panel own = panel[0]
         cdef double *records = self.record_data
         cdef double *record
         for i in range(own.n_columns):
             record = records + (columns[i] if columns else i) * width
             record[STAMP] = own.clock.now
-            for c in range(k):
-                at = c * own.per_score + i * own.per_column
-                record[HEADER + c], record[HEADER + k + c] = own.weights.dual[at], own.weights.root[at]
-                record[HEADER + 2 * k + c] = own.weights.average[at]
+            if k == 1:
+                store_column(&own.weights, record, 1, i, 0)
+            else:
+                store_column(&own.weights, record, k, i * own.per_column, own.per_score)
 
     cdef void forget_centres(self) noexcept nogil:
         """Stop centring the columns that a small sparse batch has since left out."""
@@ -323,14 +340,6 @@ cdef struct ReadOut:
     double *shifts  # each task's share of the intercepts
 
 
-cdef inline double averaged(const Rule *rule, Panel *panel, fl_coordinates *run, fl_int at) noexcept nogil:
-    """A coefficient that the L1 penalty now holds at 0 is 0, whatever its past."""
-    cdef double coef = run.coef[at], now = panel.clock.now
-    if not rule.adaptive or now == 0 or (coef == 0 and rule.l1 > 0 and run.last):
-        return coef
-    return (run.average[at] / run.scale[at] + ((now - run.last[at]) * coef if run.last else 0)) / now
-
-
 cdef int read_out(void *pointer, fl_int task, char *scratch) noexcept nogil:
     cdef ReadOut *job = <ReadOut *>pointer
     cdef const Rule *rule = &(<State>job.state).rule
@@ -340,11 +349,14 @@ cdef int read_out(void *pointer, fl_int task, char *scratch) noexcept nogil:
     lay_out(&panel, scratch, min(d, READ_OUT), k)
     (<State>job.state).open(&panel)
     (<State>job.state).gather(&panel, NULL, first, min(<fl_int>READ_OUT, d - first), False)
-    update_coef(rule, &panel)
+    update_coef(rule, &panel, 1)
     for c in range(k):
-        shift = averaged(rule, &panel, &panel.intercepts, c) if task == 0 else 0
+        shift = panel.intercepts.coef[c] if task == 0 else 0
         for i in range(panel.n_columns):
-            job.point[(first + i) * k + c] = coef = averaged(rule, &panel, &panel.weights, i * k + c)
+            coef = panel.weights.coef[i * k + c]
+            if rule.adaptive and rule.l1 > 0 and panel.weights.leader[i * k + c] == 0:
+                coef = 0  # the L1 penalty now holds it there, whatever its past
+            job.point[(first + i) * k + c] = coef
             if panel.centred:
                 shift -= panel.centre[i] * coef
         job.shifts[task * k + c] = shift

@@ -38,6 +38,13 @@ class Curvature:
         """
         return self.hessians.fading_share(here.position, self._share, self.preconditioner, step) > 0.4
 
+    def climb_to_confirm(self, n_steps: int) -> bool:
+        """Go to the whole Hessian, if it costs little beside the steps taken so far."""
+        affordable = self.above.get(Rung.WHOLE, float("inf")) <= n_steps * self.costs.step
+        if affordable:
+            self._climb(Rung.WHOLE)
+        return affordable
+
     def try_harder(self) -> None:
         """Take twice as many rows from now on."""
         self._effort *= 2
@@ -53,7 +60,7 @@ class Curvature:
             self._climb(next_rung)
         elif self.preconditioner is not None:
             moved = (self._value - here.value) / here.value
-            if self.age >= max(4 * self.price, 6) and self.rung > Rung.DIAGONAL:
+            if self.age >= max(2 * self.price, 6) and self.rung > Rung.DIAGONAL:
                 self.try_harder()  # progress is slow though little changes
             elif moved < T["moved"] or self.age < T["renew"] * self.price * (1 if moved > 0.01 else 2) * (1 if self.trusted else 1.5):
                 return False
@@ -78,3 +85,4 @@ class Curvature:
         self.price = self.above[rung] / self.costs.step  # in steps
         self.above = {higher: cost for higher, cost in self.above.items() if higher > rung}
         self.age = self._steps_on_rung = 0
+        self.preconditioner = None

@@ -58,9 +58,10 @@ class Descent:
             done, within_tol = bound <= aim, bound <= tol
             if not done and not curvature.trusted:
                 done = _has_stalled(values, gaps, bound, max(aim, ROUNDING))
+                done = done and not curvature.climb_to_confirm(len(values))
             elif not done and gap <= tol / 4:
                 # A few more passes may reach the duality gap sooner than a Hessian would confirm.
-                soon = bound < 1e3 * aim and curvature.price > 3 and curvature.age < 3 * curvature.price
+                soon = bound < 1e3 * aim and curvature.price > 3 and curvature.age < 1.9 * curvature.price
                 if not (curvature.is_fresh(here) or soon):
                     step, gap = self._propose(here, renew=True)
                     if gap > tol / 4:

@@ -28,11 +28,11 @@ class Factor:
         scale = diagonal**-0.5
         matrix *= scale
         matrix *= scale[:, None]
-        ridge, failed = (1e-6 if float32 else 1e-14 * size), True
+        ridge, failed = (1e-6 if float32 else 1e-15 * size**0.5), True
         while failed:
             matrix.ravel()[:: size + 1] = 1 + ridge
             self.lower, failed = (lapack.spotrf if float32 else lapack.dpotrf)(matrix.T, 1, 0)
-            ridge *= 30
+            ridge *= 10
         self.unit, self.equilibration, self.scale = matrix, scale, scale * units
         # The share of each column's curvature that the columns before it do not explain.
         self.unexplained = self.lower.diagonal() ** 2

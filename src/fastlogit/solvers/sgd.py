@@ -12,7 +12,8 @@ from fastlogit.solvers.columns import fits_float32
 from fastlogit.solvers.result import Result, Stop
 
 FEW_ROWS = 64  # up to here, a batch is not worth a look at its shape
-B = [4, 256, 1]
+import os; B = float(os.environ.get("SB", 1))
+
 
 class Schedule(NamedTuple):
     absolute: bool  # the loss: absolute error rather than log loss
@@ -51,13 +52,13 @@ def run_epoch(state: State, rows: Rows, tasks: Sequence[Task], schedule: Schedul
     adaptive, n_rows = schedule.eta0 is None, state.rows_observed
     batch, densify, float32 = schedule.batch_size, False, False
     if batch is None:  # the steps that an epoch needs, and the rows that repay one, both grow with n
-        batch = min(B[1], max(1, int(math.sqrt(n_rows) / B[0]))) if adaptive else 1
+        batch = min(256, max(1, int(math.sqrt(n_rows) / 3))) if adaptive else 1
         batch = batch // 8 * 8 or batch
     if adaptive and n_rows > FEW_ROWS and not (isinstance(rows, Block) and rows.X.shape[0] <= FEW_ROWS):
         layout = rows.layout
         densify = layout.sparse and layout.n_cols * layout.n_rows <= 4 * layout.n_values
         if layout.sparse and not densify and schedule.batch_size is None:
-            batch = min(1024, int(math.sqrt(n_rows) / B[2]))  # frequent columns then share their updates
+            batch = min(1024, int(math.sqrt(n_rows) / B))  # frequent columns then share their updates
         float32 = layout.narrow and fits_float32(*state.standardisation)
     state.loss = 0
     absolute = schedule.absolute and not (warm_up and adaptive)
@@ -96,10 +97,15 @@ def descend(
         if not lowest or watched < lowest[-1]:
             best = point
         lowest.append(min([watched, *lowest[-1:]]))
+        if not (schedule.absolute or any(schedule.penalty)) and patience.tol and values[-1] * rows.layout.n_rows < 0.01:
+            stop = Stop.SEPARATION
+            break
         # The averaged model closes its gap like 1 / epochs, so the gain over the latter half of
-        # the run is about the gap that is left.
-        earlier = lowest[max(0, len(lowest) - 2) if held_out is not None else (len(lowest) - 1) // 2]
-        quiet = patience.tol is not None and epoch > n_warm and earlier - lowest[-1] <= patience.tol * lowest[-1]
+        # the run is about the gap that is left. The other two measures have no minimum to reach.
+        by_epoch = held_out is not None or schedule.absolute
+        earlier = lowest[max(0, len(lowest) - 2) if by_epoch else (len(lowest) - 1) // 2]
+        enough = (patience.tol or 0) * (lowest[-1] + 1e-3) / (10 if held_out is None and by_epoch else 1)
+        quiet = patience.tol is not None and epoch > n_warm and earlier - lowest[-1] <= enough
         n_quiet = n_quiet + 1 if quiet else 0
         if n_quiet >= patience.n_iter_no_change:
             stop = Stop.CONVERGED

@@ -34,7 +34,9 @@ def minimise(
         step[part] = _newton_step(objective, columns, here, part, varying[chosen], effort)
         rate = descent_rate(here, step, objective.penalty.l1)
         if W["debug"]: print(len(values), here.value, rate / here.value, len(chosen), np.count_nonzero(here.theta), effort)
-        small = complete and rate <= max(tol, 1e-14) * here.value
+        # Where a row with huge values dominates the model, the rate is small but the slopes are not.
+        level = _excess(here.gradient, here.theta, objective.penalty.l1)[:-1].max() <= 30 * tol**0.5 * objective.penalty.l1
+        small = complete and rate <= (max(tol, 1e-14) if level else 1e-14) * here.value
         n_small = n_small + 1 if small else 0
         there = (yield from search_line(objective, here, step, -rate)) if rate > 0 else None
         if there is None and not objective.precise:
@@ -49,9 +51,14 @@ def minimise(
             stop = Stop.CONVERGED if small else Stop.ROUNDING
             break
         if complete and rate > last_rate / 3 and rate < 1e-2 * here.value:
-            effort *= 2
+            effort = min(2 * effort, 16)
         last_rate = rate
     return Result(here.theta, stop, values or [here.value])
+
+
+def _excess(gradient: Array, theta: Array, l1: float) -> Array:
+    """The slope that the L1 penalty does not balance. It is 0 at the optimum."""
+    return np.where(theta == 0, np.maximum(np.abs(gradient) - l1, 0), np.abs(gradient + l1 * np.sign(theta)))
 
 
 def _choose(here: Evaluation, l1: float, variance: Array) -> tuple[Array, bool]:
@@ -93,7 +100,7 @@ def _newton_step(objective: Objective, columns: Columns, here: Evaluation, part:
     # A rare column whose rows are all near certainty has almost no curvature, and its Newton step
     # would be wild. This damping holds the change in any score to a few units, and it vanishes at
     # the optimum.
-    excess = np.where(start == 0, np.maximum(np.abs(gradient) - l1, 0), np.abs(gradient + l1 * np.sign(start)))
+    excess = _excess(gradient, start, l1)
     excess[:-1] += min(l1, np.median(excess))
     excess[-1] = np.abs(gradient[-1])
     reach = np.sqrt((columns.variance[kept] + columns.mean[kept] ** 2) / columns.stored[kept])
