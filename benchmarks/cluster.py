@@ -20,10 +20,11 @@ def scattered(*arrays: np.ndarray) -> Iterator[list[Any]]:
         future = client.scatter(block, workers=[workers[index % THREADS]], hash=False)
         return da.from_delayed(future, block.shape, block.dtype)
 
-    options = {"host": "127.0.0.1", "dashboard_address": None, "threads_per_worker": 1}
+    options = {"host": "127.0.0.1", "threads_per_worker": 1}
+    options |= {"dashboard_address": "127.0.0.1:0", "scheduler_kwargs": {"dashboard": False}}
     with LocalCluster(n_workers=THREADS, **options) as cluster, Client(cluster) as client:
         workers = sorted(client.nthreads())
         yield [
-            da.concatenate(list(map(scatter, np.array_split(array, N_BLOCKS), range(N_BLOCKS))))
+            da.concatenate(list(map(scatter, np.array_split(array, N_BLOCKS), range(N_BLOCKS)))).persist()
             for array in arrays
         ]

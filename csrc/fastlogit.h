@@ -100,6 +100,16 @@ typedef struct {
     const double *centre, *scale; /* of the kept columns. CSR centres stored entries alone */
 } fl_gram;
 
+/* Receives a copy of some CSR rows, with their columns renumbered from 0 in order of appearance. */
+typedef struct {
+    int32_t *indptr; /* indptr[0] says where in `indices` and `values` to begin */
+    int32_t *indices;
+    double *values;
+    int32_t *columns; /* the old numbers. It has room for one more */
+    uint64_t *table;  /* scratch: 16, and 8 for each entry */
+    int bits;         /* of the part of `table` to try first; updated */
+} fl_compact;
+
 /* The state of dual coordinate ascent on one problem. dual.h has the method. */
 typedef struct {
     fl_matrix X;
@@ -144,11 +154,8 @@ typedef struct {
                     fl_int last_col, double *gradient);
     int (*predict)(const fl_pass *pass, fl_link link, int logarithm, fl_int first, fl_int last,
                    void *scratch, double *out);
-    /* Copies CSR rows with their columns renumbered from 0, lists those columns
-     * and returns their number, or -1 if X is broken. `slots` is scratch, one a column, and
-     * indptr[0] says where in `indices` and `values` to begin. */
-    fl_int (*compact)(const fl_matrix *X, fl_int first, fl_int last, int32_t *slots,
-                      int32_t *indptr, int32_t *indices, double *values, int32_t *columns);
+    /* Returns the number of columns listed, or -1 if X is broken. */
+    fl_int (*compact)(const fl_matrix *X, fl_int first, fl_int last, fl_compact *out);
     fl_int (*survey_scratch)(const fl_survey *survey);
     int (*survey)(const fl_survey *survey, fl_int first, fl_int last, void *scratch, void *out);
     /* Adds to `sums` the loss, the duality gap, and then each score's residuals. */

@@ -167,42 +167,55 @@ INLINE void add_rows_in_stripe(const fl_matrix *X, bool wide, bool float32, fl_i
         }
 }
 
-/* In passes that keep cache misses independent of each other: copy; let each column's slot name
- * its last entry; number those entries; and give every entry the number of its column's last. */
+typedef struct {
+    uint32_t key; /* the column plus 1, or 0 if free */
+    int32_t number;
+} slot;
+
+enum { TABLE_FULL = -2 };
+
+/* Stops the compiler from testing the factors of a product one by one. */
+INLINE uint64_t opaque(uint64_t x) {
+    __asm__("" : "+r"(x));
+    return x;
+}
+
+/* Columns are looked up in a hash table which, unlike a slot for each, stays in the cache. */
 INLINE fl_int compact_rows(const fl_matrix *matrix, bool wide, bool float32, fl_int first,
-                           fl_int last, int32_t *restrict slots, int32_t *restrict indptr,
-                           int32_t *restrict indices, double *restrict values,
-                           int32_t *restrict columns) {
+                           fl_int last, fl_compact out) {
     const fl_matrix copy = *matrix, *X = &copy;
-    int32_t n_columns = 0, start = *indptr, end = start;
-    bool sound = true;
+    const uint64_t size = (uint64_t)1 << out.bits;
+    slot *restrict table = memset(out.table, 0, size * sizeof(slot));
+    int32_t n_columns = 0, end = *out.indptr;
     for (fl_int i = first; i < last; i++) {
         if (X->index) prefetch_after(X, wide, float32, i);
         span row = row_span(X, wide, i);
         if (row.start < 0 || row.end < row.start || row.end > X->n_stored) return -1;
+        if (4 * (uint64_t)(n_columns + row.end - row.start) > size) return TABLE_FULL;
         for (fl_int at = row.start; at < row.end; at++, end++) {
             fl_int column = integer_at(X->indices, wide, at);
-            sound &= (size_t)column < (size_t)X->n_cols;
-            __builtin_prefetch(slots + (uint32_t)column);
-            indices[end] = column;
-            values[end] = value_at(X, float32, at);
+            if ((size_t)column >= (size_t)X->n_cols) return -1;
+            uint32_t key = column + 1;
+            uint64_t place = key * 0x9e3779b97f4a7c15 >> (64 - out.bits);
+            /* One branch for "taken by another": whether a column is new is too random for one. */
+            while (opaque((uint64_t)table[place].key * (table[place].key ^ key))) place = (place + 1) & (size - 1);
+            int32_t is_new = table[place].key == 0;
+            out.indices[end] = table[place].number |= -is_new & n_columns;
+            out.values[end] = value_at(X, float32, at);
+            table[place].key = key;
+            out.columns[n_columns] = column;
+            n_columns += is_new;
         }
-        *++indptr = end;
+        *++out.indptr = end;
     }
-    if (!sound) return -1;
-    for (int32_t at = start; at < end; at++) slots[indices[at]] = at;
-    for (int32_t at = start; at < end; at++) {
-        columns[n_columns] = indices[at];
-        n_columns += slots[indices[at]] == at;
-    }
-    for (int32_t j = 0; j < n_columns; j++) slots[columns[j]] = j;
-    for (int32_t at = start; at < end; at++) indices[at] = slots[indices[at]];
     return n_columns;
 }
 
-static fl_int compact(const fl_matrix *X, fl_int first, fl_int last, int32_t *slots, int32_t *indptr,
-                      int32_t *indices, double *values, int32_t *columns) {
-    return FOR_CSR_TYPES(compact_rows, X, first, last, slots, indptr, indices, values, columns);
+static fl_int compact(const fl_matrix *X, fl_int first, fl_int last, fl_compact *out) {
+    for (out->bits = most(out->bits, 4);; out->bits++) {
+        fl_int n_columns = FOR_CSR_TYPES(compact_rows, X, first, last, *out);
+        if (n_columns != TABLE_FULL) return n_columns;
+    }
 }
 
 /* `residuals` has one line of k for each row from `first` on. */

@@ -1,5 +1,5 @@
 # The declarations of csrc/fastlogit.h, which documents them.
-from libc.stdint cimport int32_t, int64_t
+from libc.stdint cimport int32_t, int64_t, uint64_t
 
 cdef extern from "fastlogit.h" nogil:
     ctypedef Py_ssize_t fl_int
@@ -73,6 +73,14 @@ cdef extern from "fastlogit.h" nogil:
         const double *centre
         const double *scale
 
+    ctypedef struct fl_compact:
+        int32_t *indptr
+        int32_t *indices
+        double *values
+        int32_t *columns
+        uint64_t *table
+        int bits
+
     ctypedef struct fl_dual:
         fl_matrix X
         const fl_problem *problem
@@ -110,8 +118,7 @@ cdef extern from "fastlogit.h" nogil:
         void (*scatter)(const fl_pass *, fl_int, fl_int, fl_int, fl_int, double *) noexcept nogil
         int (*predict)(const fl_pass *, fl_link, int, fl_int, fl_int, void *,
             double *) noexcept nogil
-        fl_int (*compact)(const fl_matrix *, fl_int, fl_int, int32_t *, int32_t *, int32_t *,
-            double *, int32_t *) noexcept nogil
+        fl_int (*compact)(const fl_matrix *, fl_int, fl_int, fl_compact *) noexcept nogil
         fl_int (*survey_scratch)(const fl_survey *) noexcept nogil
         int (*survey)(const fl_survey *, fl_int, fl_int, void *, void *) noexcept nogil
         int (*dual_sweep)(const fl_dual *, void *, double *) noexcept nogil

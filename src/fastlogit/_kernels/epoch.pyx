@@ -13,7 +13,7 @@ from libc.string cimport memcpy, memset
 
 from fastlogit._kernels cimport core
 from fastlogit._kernels.arrays cimport Matrix, Problems, empty, raise_faults
-from fastlogit._kernels.core cimport fl_int, fl_matrix, fl_padded, fl_pass, fl_sums
+from fastlogit._kernels.core cimport fl_compact, fl_int, fl_matrix, fl_padded, fl_pass, fl_sums
 from fastlogit._kernels.order cimport Order, list_window, plan_order, shuffle_window
 from fastlogit._kernels.runtime cimport reals, run
 from fastlogit._kernels.state cimport Panel, Rule, State, lay_out, panel_bytes, update_coef
@@ -40,9 +40,7 @@ cdef struct Prepared:
     int64_t *rows
     int32_t *indptr
     int32_t *starts  # where each batch's list begins in `columns`
-    int32_t *indices
-    int32_t *columns
-    double *values
+    fl_compact copy
 
 cdef struct Epoch:
     void *state
@@ -54,7 +52,6 @@ cdef struct Epoch:
     bint float32, staged, mapped
     Lane lanes[MAX_LANES]
     Prepared windows[2]
-    int32_t *slots
 
 
 cdef void centre_gradient(Panel *panel, const fl_sums *sums, fl_int k) noexcept nogil:
@@ -221,22 +218,23 @@ cdef int prepare_window(Epoch *epoch, Prepared *window, fl_int turn) noexcept no
             return core.FL_BROKEN_CSR
         size += length
     if size > window.capacity:
-        free(window.values)
+        free(window.copy.values)
         window.capacity = size + size // 8
-        window.values = <double *>malloc(16 * window.capacity) if size < INT32_MAX else NULL
-        if window.values == NULL:
+        window.copy.values = <double *>malloc(80 * window.capacity + 128) if size < INT32_MAX else NULL
+        if window.copy.values == NULL:
             return OUT_OF_MEMORY
-        window.indices = <int32_t *>(window.values + window.capacity)
-        window.columns = window.indices + window.capacity
+        window.copy.indices = <int32_t *>(window.copy.values + window.capacity)
+        window.copy.columns = window.copy.indices + window.capacity
+        window.copy.table = <uint64_t *>(window.copy.columns + window.capacity)
 
     shuffle_window(&epoch.order, turn, window.rows, NULL, n)
+    cdef fl_compact part = window.copy
     X.index, X.n_rows = window.rows, n
     window.n_rows, window.widest, window.indptr[0], window.starts[0] = n, 0, 0, 0
     for i in range((n + epoch.batch - 1) // epoch.batch):
-        n_columns = reals(False).compact(
-            &X, i * epoch.batch, min(n, (i + 1) * epoch.batch), epoch.slots,
-            window.indptr + i * epoch.batch, window.indices, window.values,
-            window.columns + window.starts[i])
+        part.indptr, part.columns = window.indptr + i * epoch.batch, window.copy.columns + window.starts[i]
+        n_columns = reals(False).compact(&X, i * epoch.batch, min(n, (i + 1) * epoch.batch), &part)
+        window.copy.bits = part.bits
         if n_columns < 0:
             return core.FL_BROKEN_CSR
         window.starts[i + 1] = window.starts[i] + n_columns
@@ -249,14 +247,14 @@ cdef void train_sparse_window(Epoch *epoch, Prepared *window, char *scratch) noe
     cdef fl_pass scores = epoch.scores
     cdef fl_int n = window.n_rows, k = epoch.rule.n_scores, i
     cdef const int32_t *columns
-    scores.X = fl_matrix(<char *>window.values, core.FL_F64, n, 0, 0, 0, window.indptr,
-                         window.indices, False, window.indptr[n], NULL)
+    scores.X = fl_matrix(<char *>window.copy.values, core.FL_F64, n, 0, 0, 0, window.indptr,
+                         window.copy.indices, False, window.indptr[n], NULL)
     scores.label_index = window.rows
     lay_out(&lane.panel, scratch, window.widest, k)
     scratch += panel_bytes(window.widest, k)
     (<State>epoch.state).open(&lane.panel)
     for i in range((n + epoch.batch - 1) // epoch.batch):
-        columns, scores.X.n_cols = window.columns + window.starts[i], window.starts[i + 1] - window.starts[i]
+        columns, scores.X.n_cols = window.copy.columns + window.starts[i], window.starts[i + 1] - window.starts[i]
         (<State>epoch.state).gather(&lane.panel, columns, 0, scores.X.n_cols, False)
         step(epoch, lane, &scores, i * epoch.batch, min(n, (i + 1) * epoch.batch), scratch)
         (<State>epoch.state).put_back(&lane.panel, columns)
@@ -273,7 +271,7 @@ cdef int sparse_stage(void *pointer, fl_int stage, char *scratch) noexcept nogil
     return 0
 
 
-cdef int sparse_epoch(Epoch *epoch, State state, double work) except -1:
+cdef int sparse_epoch(Epoch *epoch, double work) except -1:
     cdef fl_int k = epoch.rule.n_scores, n = epoch.order.max_window + 1, i
     cdef cnp.ndarray memory = empty(1, 4 * n + 3 * k, cnp.NPY_INT64)
     cdef fl_int scratch = reals(False).pass_scratch(&epoch.scores)
@@ -282,7 +280,7 @@ cdef int sparse_epoch(Epoch *epoch, State state, double work) except -1:
         epoch.windows[i].rows = <int64_t *>memory.data + 2 * n * i
         epoch.windows[i].indptr = <int32_t *>(epoch.windows[i].rows + n)
         epoch.windows[i].starts = epoch.windows[i].indptr + n
-    epoch.lanes[0].sums, epoch.slots = <fl_sums *>(<int64_t *>memory.data + 4 * n), state.free_slots()
+    epoch.lanes[0].sums = <fl_sums *>(<int64_t *>memory.data + 4 * n)
     try:
         while epoch.turn <= epoch.order.n_windows:
             faults = run(sparse_stage, epoch, 2, work / epoch.order.n_windows,
@@ -294,8 +292,8 @@ cdef int sparse_epoch(Epoch *epoch, State state, double work) except -1:
             if epoch.turn < epoch.order.n_windows:
                 PyErr_CheckSignals()
     finally:
-        free(epoch.windows[0].values)
-        free(epoch.windows[1].values)
+        free(epoch.windows[0].copy.values)
+        free(epoch.windows[1].copy.values)
     return 0
 
 
@@ -307,7 +305,7 @@ def run_epoch(State state not None, Matrix X not None, Problems problems not Non
     `mapped` says that X may be on disk.
     """
     cdef Epoch epoch
-    cdef fl_int n = X.view.n_rows, d = X.view.n_cols, k = state.rule.n_scores, window, length, i
+    cdef fl_int n = X.view.n_rows, d = X.view.n_cols, k = state.rule.n_scores, window, i
     cdef bint sparse = X.view.indptr != NULL and not densify
     cdef double work = 2 * X.work(k), passes
     if d != state.n_cols or problems.n_scores != k or batch < 1 or n < 1:
@@ -328,14 +326,16 @@ def run_epoch(State state not None, Matrix X not None, Problems problems not Non
     passes = max(1, state.clock.rows * epoch.n_lanes / max(1, state.rows_observed))
     epoch.caution, epoch.lean = max(pow(passes, -1.3), 1e-3), 1 - 1 / sqrt(min(passes, 400))
 
-    # A window is 64 runs: of 32 rows in memory, and of half a megabyte on disk.
-    length = max(32, 2**19 // max(1, X.view.row_stride)) if epoch.mapped else 128 if sparse else 32
-    window = min(64 * length, 2**16, max(64, <fl_int>(2.0**21 * n / max(1, X.n_values()))) if epoch.staged or sparse else n)
+    # A window is 64 runs: of 32 rows in memory, and of half a megabyte on disk. If it is to be
+    # copied, the copy must stay in the cache.
+    window = 64 * min(1024, max(32, 2**19 // max(1, X.view.row_stride))) if epoch.mapped else 2048
+    if epoch.staged or sparse:
+        window = max(64, min(2 * window, <fl_int>((2.0**17 if sparse else 2.0**18) * n / max(1, X.n_values()))))
     window = (window + epoch.batch - 1) // epoch.batch * epoch.batch
-    epoch.order = plan_order(&X.view, window, min(length, max(1, window // 64)), epoch.n_lanes, shuffle,
+    epoch.order = plan_order(&X.view, window, max(1, window // 64) if not epoch.staged else max(16, window // 64), epoch.n_lanes, shuffle,
                              seed + <uint64_t>state.clock.rows)
     if sparse:
-        sparse_epoch(&epoch, state, work)
+        sparse_epoch(&epoch, work)
     else:
         dense_epoch(&epoch, state, work)
     for i in range(epoch.n_lanes):

@@ -4,7 +4,7 @@ from libc.stdint cimport int32_t, int64_t, uint32_t
 from libc.string cimport memcpy, memset
 
 from fastlogit._kernels.arrays cimport Matrix, address, column_of, empty, raise_faults
-from fastlogit._kernels.core cimport fl_column, fl_gram, fl_int, fl_padded, fl_real_kernels, fl_survey
+from fastlogit._kernels.core cimport fl_gram, fl_int, fl_padded, fl_real_kernels, fl_survey
 from fastlogit._kernels.runtime cimport MAX_CHUNKS, add_parts, boundary, chunks_for, reals, run
 
 cnp.import_array()
@@ -62,11 +62,10 @@ def survey(Matrix X not None, weights, centre, precision=None, double cap=0, nor
     if not sparse:
         centre = padded_copy(centre, d)
         precision = None if precision is None else padded_copy(precision, d)
-    cdef fl_column row_weights = column_of(weights, n, 1)
-    job.survey = fl_survey(
-        X.view, row_weights, <double *>address(centre, cnp.NPY_DOUBLE, d),
-        <double *>address(precision, cnp.NPY_DOUBLE, d), cap,
-        <float *>address(norms, cnp.NPY_FLOAT, n))
+    job.survey.X, job.survey.weights, job.survey.cap = X.view, column_of(weights, n, 1), cap
+    job.survey.centre = <double *>address(centre, cnp.NPY_DOUBLE, d)
+    job.survey.precision = <double *>address(precision, cnp.NPY_DOUBLE, d)
+    job.survey.norms = <float *>address(norms, cnp.NPY_FLOAT, n)
     job.kernels, job.n_rows = reals(False), n
     job.n_chunks = chunks_for(work, max(2 * (X.n_values() > 4 * d), X.n_values() / max(d, 1) / (16 if sparse else 256)))
     scratch = job.kernels.survey_scratch(&job.survey)

@@ -20,7 +20,7 @@ cdef Order plan_order(const fl_matrix *X, fl_int window, fl_int run, fl_int n_la
                              shuffle, scramble(seed))
     if shuffle:
         order.n_windows = (order.n_windows + n_lanes - 1) // n_lanes * n_lanes
-        order.run = max(1, min(run, X.n_rows // order.n_windows // 16))
+        order.run = max(1, min(run, X.n_rows // order.n_windows // 8))
         order.max_window = window + order.run
     order.max_window = min(order.max_window, X.n_rows)
     return order

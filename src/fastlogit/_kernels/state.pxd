@@ -33,11 +33,9 @@ cdef class State:
     cdef readonly object settings
     cdef public double loss
     cdef readonly fl_int n_cols
-    cdef cnp.ndarray slots
     cdef double *record_data
     cdef Clock *clock
     cdef fl_int width
-    cdef int32_t *free_slots(self) except NULL
     cdef tuple compacted(self, Matrix X)
     cdef void forget_centres(self) noexcept nogil
     cdef void standardise(self, fl_int j) noexcept nogil

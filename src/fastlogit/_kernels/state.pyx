@@ -9,13 +9,15 @@ The intercepts have a last record of the same form. csrc/update.h explains the a
 import numpy as np
 
 from libc.math cimport sqrt
+from libc.stdint cimport uint64_t
 from libc.string cimport memset
 
 from fastlogit._kernels cimport core
-from fastlogit._kernels.arrays cimport Matrix, empty, raise_faults
-from fastlogit._kernels.core cimport fl_matrix, fl_padded
+from fastlogit._kernels.arrays cimport Matrix, column_of, empty, raise_faults
+from fastlogit._kernels.core cimport fl_column, fl_compact, fl_matrix, fl_padded
 from fastlogit._kernels.runtime cimport reals, run
 
+from fastlogit._kernels.logits import summarise
 from fastlogit._kernels.moments import survey
 
 cnp.import_array()
@@ -30,7 +32,7 @@ cdef enum:
 cdef enum:
     SEEN_ROWS = 3, SEEN_WEIGHT, SEEN_VALUES, N_TOTALS  # `totals` begins with the Clock
 cdef enum:
-    READ_OUT = 512  # columns at a time
+    READ_OUT = 512, MERGED = 4096  # columns at a time
 
 
 cdef fl_int panel_bytes(fl_int n_columns, fl_int n_scores) noexcept nogil:
@@ -152,19 +154,12 @@ cdef class State:
         self.rule.step = eta0 if eta0 is not None else (
             2.5 / sqrt(max(1, totals[SEEN_VALUES] / max(1, totals[SEEN_ROWS]))))
 
-    cdef int32_t *free_slots(self) except NULL:
-        """Scratch for the core's `compact`, kept so that a small batch costs nothing per column."""
-        if self.slots is None:
-            self.slots = np.zeros(self.n_cols, np.int32)
-        return <int32_t *>self.slots.data
-
     def observe(self, Matrix X not None, weights, double total_weight):
         """Add rows to the column statistics. If it raises, nothing has changed."""
         cdef double *totals = <double *>self.totals.data
-        cdef double *moments = <double *>self.moments.data
         cdef double *pivot = <double *>self.pivot.data
         cdef cnp.ndarray columns = None, centre = self.pivot
-        cdef fl_int n = self.n_cols, i, j
+        cdef fl_int n = self.n_cols, i
         cdef double n_values = X.n_values()
         cdef Matrix part = X
         if X.view.n_cols != n or X.view.n_rows == 0:
@@ -178,32 +173,32 @@ cdef class State:
                 (<double *>centre.data)[i] = pivot[(<int32_t *>columns.data)[i]]
 
         stored, first, second = survey(part, weights, centre)
-        for i in range(n):
-            if not item(second, i) < 1e200:
-                raise_faults(core.FL_NOT_FINITE)
+        if not summarise(second)[0] < 1e200:
+            raise_faults(core.FL_NOT_FINITE)
         totals[SEEN_ROWS] += X.view.n_rows
         totals[SEEN_WEIGHT] += total_weight
         totals[SEEN_VALUES] += n_values
-        for i in range(n):
-            j = i if columns is None else (<int32_t *>columns.data)[i]
-            if stored is not None and item(stored, i) == 0 and moments[j * N_MOMENTS + WEIGHT] == 0:
-                continue  # so the pages of unused columns are never written
-            moments[j * N_MOMENTS + WEIGHT] += total_weight if stored is None else item(stored, i)
-            moments[j * N_MOMENTS + FIRST] += item(first, i)
-            moments[j * N_MOMENTS + SECOND] += item(second, i)
-            self.standardise(j)
+        cdef Merge job
+        job.state, job.n, job.total_weight = <void *>self, n, total_weight
+        job.sums[WEIGHT], job.sums[FIRST] = column_of(stored, n, 1), column_of(first, n, 1)
+        job.sums[SECOND], job.columns = column_of(second, n, 1), NULL
+        if columns is not None:
+            job.columns = <int32_t *>columns.data
+        run(merge_moments, &job, (n + MERGED - 1) // MERGED, 200.0 * n, 0)
         self.configure(*self.settings)
 
     cdef tuple compacted(self, Matrix X):
         """X without its empty columns, and which columns are left."""
         cdef fl_int n = X.view.n_rows, size = X.view.n_stored + 1
         cdef cnp.ndarray integers = empty(1, n + 1 + 2 * size, cnp.NPY_INT32)
-        cdef cnp.ndarray values = empty(1, size, cnp.NPY_DOUBLE)
-        cdef int32_t *columns = <int32_t *>integers.data
-        cdef int32_t *indptr = columns + size
+        cdef cnp.ndarray values = empty(1, 9 * size + 16, cnp.NPY_DOUBLE)
+        cdef int32_t *indptr = <int32_t *>integers.data + size
+        cdef fl_compact out = fl_compact(indptr, indptr + n + 1, <double *>values.data,
+                                         <int32_t *>integers.data, <uint64_t *>values.data + size, 0)
         indptr[0] = 0
-        cdef fl_int n_columns = reals(False).compact(&X.view, 0, n, self.free_slots(), indptr,
-                                                     indptr + n + 1, <double *>values.data, columns)
+        while 1 << out.bits < 4 * size:
+            out.bits += 1
+        cdef fl_int n_columns = reals(False).compact(&X.view, 0, n, &out)
         raise_faults(core.FL_BROKEN_CSR if n_columns < 0 else 0)
         cdef Matrix part = Matrix.__new__(Matrix)
         part.view = fl_matrix(values.data, core.FL_F64, n, n_columns, 0, 0, indptr, indptr + n + 1,
@@ -330,8 +325,33 @@ cdef class State:
         average[:], records[:, STAMP] = scale * point * self.clock.now, self.clock.now
 
 
-cdef inline double item(cnp.ndarray vector, fl_int i) noexcept:
-    return (<double *>(vector.data + i * vector.strides[0]))[0]
+cdef struct Merge:
+    void *state
+    fl_column sums[N_MOMENTS]
+    const int32_t *columns
+    fl_int n
+    double total_weight
+
+
+cdef inline double item(const fl_column *sums, fl_int i) noexcept nogil:
+    return (<double *>(sums.data + i * sums.stride))[0]
+
+
+cdef int merge_moments(void *pointer, fl_int task, char *_scratch) noexcept nogil:
+    cdef Merge *job = <Merge *>pointer
+    cdef double *moments
+    cdef double weight
+    cdef fl_int i, j
+    for i in range(task * MERGED, min(job.n, (task + 1) * MERGED)):
+        j = job.columns[i] if job.columns else i
+        moments = <double *>(<State>job.state).moments.data + j * N_MOMENTS
+        weight = item(&job.sums[WEIGHT], i) if job.sums[WEIGHT].data else job.total_weight
+        if weight > 0 or moments[WEIGHT] > 0:
+            moments[WEIGHT] += weight
+            moments[FIRST] += item(&job.sums[FIRST], i)
+            moments[SECOND] += item(&job.sums[SECOND], i)
+            (<State>job.state).standardise(j)
+    return 0
 
 
 cdef struct ReadOut:

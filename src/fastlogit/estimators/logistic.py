@@ -161,7 +161,7 @@ class LogisticRegression(ExactClassifier):
         check_parameters(self)
         penalty = unit_penalty(self.penalty, self.l1_ratio)
         with self._working("step") as report, single_threaded_blas():
-            data = load(X, y, sample_weight)
+            data = load(X, y, sample_weight, self.n_jobs)
             self._threshold(data.scheme(self.multi_class), len(data.classes))
             rows, (problems,) = pose(data, self.class_weight, self.multi_class)
             point = self._warm_point(data)

@@ -163,7 +163,7 @@ class SGDClassifier(LinearClassifier):
         """Fit to X and its labels: a vector of any type, or a 0/1 matrix for multilabel."""
         schedule, seed = self._schedule(), self._seed()
         with self._working("epoch", self.max_iter if self.tol is None else None) as report:
-            data = load(X, y, sample_weight)
+            data = load(X, y, sample_weight, self.n_jobs)
             self._threshold(self._scheme_for(data), len(data.classes))
             rows, (problems,) = pose(data, self.class_weight, self._multi_class())
             tasks, start = [problem.task for problem in problems], self._warm_point(data)

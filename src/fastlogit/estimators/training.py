@@ -33,12 +33,12 @@ class Problem(NamedTuple):
     unit: float  # the mean weight, as the user gave it
 
 
-def load(X: Any, y: Any, sample_weight: Any) -> Data:
+def load(X: Any, y: Any, sample_weight: Any, n_jobs: int | None = None) -> Data:
     """Check and wrap the arguments of `fit`. The values of X are checked by the first pass."""
     if is_dask(X):
         from fastlogit.estimators.distributed import load_dask
 
-        return load_dask(X, y, sample_weight)
+        return load_dask(X, y, sample_weight, n_jobs)
     if is_dask(y) or is_dask(sample_weight):
         raise ValueError(
             "y or sample_weight is a Dask collection, but X is not. Call .compute() on it."

@@ -1,14 +1,14 @@
 """Rows held by this process, dense or CSR, and the operations that solvers run on them."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from itertools import combinations
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.sparse import csc_array
+from scipy.sparse import csc_array, vstack
 
 from fastlogit._kernels import moments, passes
 from fastlogit._kernels.arrays import DuplicateEntries, Matrix, Problems
@@ -18,7 +18,7 @@ from fastlogit._kernels.logits import summarise
 from fastlogit._kernels.passes import Link
 from fastlogit._kernels.state import State
 from fastlogit._kernels.ufuncs import log_sigmoid
-from fastlogit.rows.inputs import find_not_finite, is_mapped
+from fastlogit.rows.inputs import as_matrix, find_not_finite, is_mapped
 from fastlogit.rows.interface import Layout, Task
 
 T = TypeVar("T")
@@ -35,6 +35,10 @@ class Position:
     precise: bool  # float64 arithmetic, even for narrow rows
     pooled: bool = False  # one curvature a row, summed over the scores
     curvature: Array | None = None  # of local rows, kept from the pass at this position
+
+    def same_as(self, other: "Position") -> bool:
+        settings = (self.task, self.precise, self.pooled) == (other.task, other.precise, other.pooled)
+        return self is other or (settings and np.array_equal(self.point, other.point))
 
 
 @dataclass(eq=False)
@@ -87,6 +91,7 @@ class Block:
         self.X, self.labels, self.weights, self.index = X, labels, weights, index
         self.alone = alone  # all of the data, so a Position may hold its rows' curvature
         self.matrix = Matrix(X, index)
+        self._latest: Position | None = None
         self._norms: tuple[Metric, Array] | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -182,6 +187,12 @@ class Block:
         with np.errstate(all="ignore"):
             return float(values @ values) / max(1, len(values))
 
+    def copied(self, step: int) -> list["Block"]:
+        """One row in `step`, as a block of its own that is small enough to travel."""
+        rows = self.thinned(step)
+        labels, weights = (list(map(rows.visited, vectors)) for vectors in (self.labels, self.weights))
+        return [Block(self.X[rows.index], labels, weights)]
+
     def first_row(self) -> list[Array]:
         row = 0 if self.index is None else self.index[0]
         if not self.matrix.sparse:
@@ -193,10 +204,11 @@ class Block:
     ) -> tuple[Array, Any]:
         """Sums of loss, residual and curvature for each score, and the (d + 1, k) gradient."""
         curvatures = [self._curvature_buffer(position) for position in positions if gradient]
-        if self.alone:
-            for position, curvature in zip(positions, curvatures, strict=False):
-                position.curvature = curvature
-        return self._pass(positions, absolute, gradient, curvatures)
+        sums = self._pass(positions, absolute, gradient, curvatures)
+        for position, curvature in zip(positions, curvatures, strict=False):
+            if self.alone or len(positions) == 1:  # else a later pass of its own gives other bits
+                self._keep_curvature(position, curvature)
+        return sums
 
     def sweep(self, duals: Sequence[Dual]) -> list[Array]:
         """A sweep of each dual, in a random order unless they only measure their gaps."""
@@ -329,11 +341,25 @@ class Block:
         n_lines = 1 if position.pooled else position.task.n_scores
         return np.empty((n_lines, self.matrix.shape[0]), np.float32)
 
-    def _curvature(self, position: Position) -> Array:
-        if position.curvature is not None:
-            return position.curvature
-        curvature = self._curvature_buffer(position)
-        self._pass([position], False, False, [curvature])
+    def _keep_curvature(self, position: Position, curvature: Array) -> None:
         if self.alone:
             position.curvature = curvature
+        else:
+            self._latest = replace(position, curvature=curvature)
+
+    def _curvature(self, position: Position) -> Array:
+        known = position if self.alone else self._latest
+        if known is not None and known.curvature is not None and known.same_as(position):
+            return known.curvature
+        curvature = self._curvature_buffer(position)
+        self._pass([position], False, False, [curvature])
+        self._keep_curvature(position, curvature)
         return curvature
+
+
+def joined(blocks: Sequence[Block]) -> Block:
+    """Whole blocks, one after the other."""
+    X = (partial(vstack, format="csr") if blocks[0].layout.sparse else np.concatenate)([b.X for b in blocks])
+    labels = [np.concatenate(parts) for parts in zip(*(block.labels for block in blocks), strict=True)]
+    weights = [None if parts[0] is None else np.concatenate(parts) for parts in zip(*(b.weights for b in blocks), strict=True)]
+    return Block(as_matrix(X), labels, weights)

@@ -10,7 +10,6 @@ from fastlogit.rows.interface import Layout
 
 MAX_ENTRIES = 2**25  # over all of a problem's dense blocks
 HEAD = 600  # columns in the dense block of wide sparse rows
-T = dict(rows=8, budget=0.3, least=120, start=8, renew=0.7, moved=1e-3, stretch=1.7)
 
 
 class Rung(IntEnum):
@@ -32,8 +31,8 @@ class Costs:
             per_value = (12 + 5 * k) * 1e-4
         else:
             per_value = (1.3 + 0.35 * k * (k > 1)) * (1e-4 if layout.narrow else 2e-4)
-        self.step = 100 + layout.n_values * per_value + (0.002 * layout.n_rows + 0.015 * d) * k
-        self.survey = 60 + layout.n_values * (25e-4 if layout.sparse else 3e-4) + 0.04 * layout.n_cols
+        self.step = 100 + layout.latency + layout.n_values * per_value + (0.002 * layout.n_rows + 0.015 * d) * k
+        self.survey = 60 + layout.latency + layout.n_values * (25e-4 if layout.sparse else 3e-4) + 0.04 * layout.n_cols
 
     def ladder(self) -> list[Rung]:
         layout, d, k = self.layout, self.d, self.k
@@ -52,8 +51,8 @@ class Costs:
 
     def sample_share(self, rung: Rung, effort: float) -> float:
         """Enough rows for the columns, and more while they are cheap beside a pass."""
-        cheap = max(T["budget"] * self.step, T["least"]) / self._n_grams(rung) / self._per_row(rung)
-        needed = T["rows"] * max(self._size(rung), 32)
+        cheap = max(0.3 * self.step, 120) / self._n_grams(rung) / self._per_row(rung)
+        needed = 8 * max(self._size(rung), 32)
         share = effort * max(needed, cheap) / self.layout.n_rows
         return 1.0 if share > 0.6 else share
 
@@ -65,7 +64,7 @@ class Costs:
         gram = 60 + n_rows * (self.sample_share(rung, effort) * self._per_row(rung) + 0.003)
         gram += 0.004 * self._width(rung) ** 2
         factor = 40 + size**3 * (12e-6 if self.layout.sparse else 6e-6) + 0.004 * size**2
-        return gram * self._n_grams(rung) + (factor + self.survey * (rung == Rung.HEAD)) * n_blocks
+        return gram * self._n_grams(rung) + (factor + self.layout.latency + self.survey * (rung == Rung.HEAD)) * n_blocks
 
     def _width(self, rung: Rung) -> int:
         return HEAD if rung == Rung.HEAD else self.d

@@ -9,7 +9,7 @@ from typing import Any
 
 from fastlogit.objective import Array, Evaluation, Objective
 from fastlogit.solvers.columns import Columns
-from fastlogit.solvers.costs import Costs, Rung, T
+from fastlogit.solvers.costs import Costs, Rung
 from fastlogit.solvers.hessians import Hessians
 
 
@@ -24,7 +24,7 @@ class Curvature:
         self.above = {rung: self.costs.hessian(rung) for rung in self.costs.ladder()}
         self._theta: Array | None = None
         self._value, self._effort = 0.0, 1.0
-        budget = T["start"] * self.costs.step + 1000
+        budget = 8 * self.costs.step + 1000
         affordable = [rung for rung, cost in self.above.items() if cost <= budget]
         self._climb(Rung.WHOLE if objective.penalty.l1 else max(affordable, default=Rung.DIAGONAL))
 
@@ -62,7 +62,7 @@ class Curvature:
             moved = (self._value - here.value) / here.value
             if self.age >= max(2 * self.price, 6) and self.rung > Rung.DIAGONAL:
                 self.try_harder()  # progress is slow though little changes
-            elif moved < T["moved"] or self.age < T["renew"] * self.price * (1 if moved > 0.01 else 2) * (1 if self.trusted else 1.5):
+            elif moved < 1e-3 or self.age < self.price * (0.7 if self.trusted else 1) * (1 if moved > 0.01 else 2):
                 return False
         self.renew(here)
         return True

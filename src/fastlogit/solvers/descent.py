@@ -12,7 +12,6 @@ import numpy as np
 from fastlogit._kernels.vectors import dot
 from fastlogit.objective import Array, Evaluation, Objective, Steps
 from fastlogit.solvers.columns import Columns
-from fastlogit.solvers.costs import T
 from fastlogit.solvers.curvature import Curvature
 from fastlogit.solvers.lbfgs import Lbfgs
 from fastlogit.solvers.line_search import search_line
@@ -21,7 +20,6 @@ from fastlogit.solvers.proximal import ProximalNewton
 from fastlogit.solvers.result import Result, Stop
 
 ROUNDING = 1e-15  # a relative gap that float64 cannot tell from 0
-DEBUG = False
 
 
 class Descent:
@@ -103,9 +101,6 @@ class Descent:
         if (renew or self.curvature.renew_if_due(here)) and self.curvature.trusted:
             self.method.forget()
         step, rate = self.method.propose(here)
-        if DEBUG:
-            c = self.curvature
-            print(self.objective.rows.layout.n_rows, c.rung.name, "fresh" * c.is_fresh(here), f"{here.value:.10g} gap {rate / 2 / here.value:.1e} bound {self._duality_gap(here):.1e} t {self.stretch:.2f}", self.objective.precise)
         return step, rate / (2 * here.value)
 
     def _advance(self, here: Evaluation, step: Array, gap: float) -> Steps[Evaluation | None]:
@@ -120,7 +115,7 @@ class Descent:
         if there is not None:
             if newton:
                 left = min(0.5, dot(there.gradient, step) / rate)
-                self.stretch = min(max(self.stretch / (1 - left), 1.0), T["stretch"])
+                self.stretch = min(max(self.stretch / (1 - left), 1.0), 1.7)
             self.method.record(here, there)
         return there
 

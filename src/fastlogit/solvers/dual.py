@@ -16,7 +16,6 @@ from fastlogit.objective import Array, Objective, Steps
 from fastlogit.rows.block import Dual
 from fastlogit.solvers.result import Result, Stop
 
-P = dict(bias=0.1, neg=0.05, debug=0)
 
 def ascend(
     objective: Objective, intercept: Array, centre: Array | None, mean_norm: float, tol: float, max_iter: int, report: Callable[[], object]
@@ -25,7 +24,7 @@ def ascend(
     rows, l2, k = objective.rows, objective.penalty.l2, objective.task.n_scores
     n_rows, n_cols = rows.layout[:2]
     coef = np.zeros((n_cols, k) if centre is None else (k, n_cols))
-    bias = P["bias"] * mean_norm * objective.fit_intercept
+    bias = 0.1 * mean_norm * objective.fit_intercept
     dual = Dual(objective.task, l2, bias, centre, coef, intercept.copy(), np.empty((n_rows, k)), np.full(n_rows, -1.0))
     values: list[float] = []
     gaps: list[float] = []
@@ -41,18 +40,16 @@ def ascend(
         values.append(value)
         gaps.append(sums[1] / value)
         report()
-        if P["debug"]: print(len(values), value, gaps[-1], gap, dual.intercept[:2])
         if not np.isfinite(gap) or (len(gaps) > 5 and gaps[-1] > 0.4 * gaps[-4]):
             break
         if len(gaps) > 1 and gap * np.sqrt(gaps[-1] / gaps[-2]) <= 0.8 * tol:
             dual.negligible = np.inf
             values[-1], gap = measure((yield rows, dual))
-            if P["debug"]: print("check", gap)
             if gap <= tol:
                 stop = Stop.CONVERGED
                 break
         dual.intercept -= bias / l2 * sums[2:]
-        dual.negligible = P["neg"] * sums[1] / n_rows
+        dual.negligible = 0.05 * sums[1] / n_rows
         dual.sweep += 1
     if centre is not None:
         coef, dual.intercept = coef.T, dual.intercept - coef @ centre

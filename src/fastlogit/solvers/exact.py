@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from fastlogit.objective import Array, Evaluation, Objective, Penalty, Steps
-from fastlogit.rows.block import Block
+from fastlogit.rows.block import Block, joined
 from fastlogit.rows.interface import Rows, Task
 from fastlogit.solvers import dual, working_set
 from fastlogit.solvers.columns import Columns, fits_float32, survey_columns
@@ -20,7 +20,8 @@ SMALL = 1e7  # rows * parameters^2 up to which a problem is polished to rounding
 MAX_PROXIMAL = 1200  # parameters up to which an L1 problem gets the whole Hessian
 THINNING = 8
 CERTAIN = 30.0  # the size of the intercept of a class with no rows, or with all of them
-SH = [0.5, 0.5, 12]
+MAX_FETCHED = 2**21  # values in a sample of remote rows
+
 
 @dataclass
 class Solver:
@@ -68,7 +69,9 @@ class Solver:
             level(start[-1:] if objective.penalty.l1 else start)
         by_working_set = objective.penalty.l1 and null.size > MAX_PROXIMAL
         if not (starts or small or by_working_set):
-            starts = yield from self._start_on_thinned(objective, null, rarest, THINNING)
+            layout = self.rows.layout
+            step = max(THINNING, int(layout.n_values // MAX_FETCHED) if layout.latency else 0)
+            starts = yield from self._start_on_thinned(objective, null, rarest, step)
         descent = None if by_working_set else Descent(objective, self._columns, null.shape)
         here = yield from _best_start(objective, starts, null, null_value)
         if descent is None:
@@ -79,19 +82,27 @@ class Solver:
     def _start_on_thinned(self, objective: Objective, null: Array, rarest: float, step: int) -> Steps[list[Array]]:
         """A rough fit to one row in `step`, if they are enough to come close to the optimum."""
         layout, n_columns = self.rows.layout, len(null) - 1
-        enough = layout.n_rows / step >= SH[2] * n_columns and rarest / step >= 3 * n_columns + 20
+        enough = layout.n_rows / step >= 12 * n_columns and rarest / step >= 3 * n_columns + 20
         if not enough or layout.n_values / step < 4e4:
             return []
         if step not in self._thinned:
-            self._thinned[step] = self.rows.map(Block.thinned, step)
+            self._thinned[step] = self._thin(step)
         # More than its share of the L2 penalty keeps a column that is rare here from running away.
-        penalty = Penalty(objective.penalty.l1 / step, objective.penalty.l2 / step ** SH[0])
+        penalty = Penalty(objective.penalty.l1 / step, objective.penalty.l2 / step**0.5)
         thinned = replace(objective, rows=self._thinned[step], penalty=penalty)
         starts = yield from self._start_on_thinned(objective, null, rarest, step * THINNING)
         descent = Descent(thinned, self._columns, null.shape)
         here = yield from thinned.evaluate(starts[0] if starts else null)
-        noise = SH[1] * null.size / (layout.n_rows / step)  # how far its own optimum is from ours
+        noise = 0.5 * null.size / (layout.n_rows / step)  # how far its own optimum is from ours
         return [(yield from descent.roughly(here, noise))]
+
+    def _thin(self, step: int) -> Rows:
+        """Remote rows are sampled once and fitted here, which saves a round for every step."""
+        if not self.rows.layout.latency:
+            return self.rows.map(Block.thinned, step)
+        if step // THINNING in self._thinned:
+            return self._thinned[step // THINNING].map(Block.thinned, THINNING)
+        return joined(self.rows.sum(Block.copied, step))
 
     def _suits_dual(self, objective: Objective) -> bool:
         (n_rows, n_cols, *_), (l1, l2) = self.rows.layout, objective.penalty

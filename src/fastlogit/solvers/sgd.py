@@ -12,7 +12,6 @@ from fastlogit.solvers.columns import fits_float32
 from fastlogit.solvers.result import Result, Stop
 
 FEW_ROWS = 64  # up to here, a batch is not worth a look at its shape
-import os; B = float(os.environ.get("SB", 1))
 
 
 class Schedule(NamedTuple):
@@ -58,7 +57,7 @@ def run_epoch(state: State, rows: Rows, tasks: Sequence[Task], schedule: Schedul
         layout = rows.layout
         densify = layout.sparse and layout.n_cols * layout.n_rows <= 4 * layout.n_values
         if layout.sparse and not densify and schedule.batch_size is None:
-            batch = min(1024, int(math.sqrt(n_rows) / B))  # frequent columns then share their updates
+            batch = min(1024, math.isqrt(int(n_rows)))  # frequent columns then share their updates
         float32 = layout.narrow and fits_float32(*state.standardisation)
     state.loss = 0
     absolute = schedule.absolute and not (warm_up and adaptive)

@@ -18,7 +18,6 @@ from fastlogit.solvers.preconditioners import centred, uncentre
 from fastlogit.solvers.proximal import descent_rate
 from fastlogit.solvers.result import Result, Stop
 
-W = dict(debug=0, inner=1e-2, rows=6, first=300, R=2, grow=1)
 
 def minimise(
     objective: Objective, columns: Columns, here: Evaluation, tol: float, max_iter: int, report: Callable[[], object]
@@ -33,7 +32,6 @@ def minimise(
         step = np.zeros_like(here.theta)
         step[part] = _newton_step(objective, columns, here, part, varying[chosen], effort)
         rate = descent_rate(here, step, objective.penalty.l1)
-        if W["debug"]: print(len(values), here.value, rate / here.value, len(chosen), np.count_nonzero(here.theta), effort)
         # Where a row with huge values dominates the model, the rate is small but the slopes are not.
         level = _excess(here.gradient, here.theta, objective.penalty.l1)[:-1].max() <= 30 * tol**0.5 * objective.penalty.l1
         small = complete and rate <= (max(tol, 1e-14) if level else 1e-14) * here.value
@@ -66,7 +64,7 @@ def _choose(here: Evaluation, l1: float, variance: Array) -> tuple[Array, bool]:
     used = here.theta[:-1].any(axis=1)
     excess = np.abs(here.gradient[:-1]).max(axis=1) - l1
     wanting = np.flatnonzero((excess > 0) & ~used)
-    room = max(W["first"], int(used.sum() * W["grow"]))
+    room = max(300, int(used.sum()))
     complete = len(wanting) <= room
     if not complete:
         gain = excess[wanting] ** 2 / (variance[wanting] + 1e-300)
@@ -77,7 +75,7 @@ def _choose(here: Evaluation, l1: float, variance: Array) -> tuple[Array, bool]:
 
 def _newton_step(objective: Objective, columns: Columns, here: Evaluation, part: Array, kept: Array, effort: float) -> Array:
     layout, (l1, l2) = objective.rows.layout, objective.penalty
-    share = effort * W["rows"] * max(np.count_nonzero(here.theta), len(kept), 200) / layout.n_rows
+    share = effort * 6 * max(np.count_nonzero(here.theta), len(kept), 200) / layout.n_rows
     samples = objective.rows.sum(Block.gather, here.position, columns.metric, share if share < 0.6 else 1.0, kept)
     X = sparse.vstack([X for X, _, _ in samples], "csc") if len(samples) > 1 else samples[0][0]
     weights, proba = (np.concatenate([sample[i] for sample in samples]) for i in (1, 2))
@@ -104,8 +102,7 @@ def _newton_step(objective: Objective, columns: Columns, here: Evaluation, part:
     excess[:-1] += min(l1, np.median(excess))
     excess[-1] = np.abs(gradient[-1])
     reach = np.sqrt((columns.variance[kept] + columns.mean[kept] ** 2) / columns.stored[kept])
-    ridges = excess * np.append(np.where(means != 0, np.sqrt(columns.variance[kept]), reach), 1)[:, None] / W["R"]
+    ridges = excess * np.append(np.where(means != 0, np.sqrt(columns.variance[kept]), reach), 1)[:, None] / 3
     ridges[:-1] += l2
-    n = descend_columns(X, means, weights, proba, gradient, end, l1, ridges, objective.fit_intercept, W["inner"] / effort**2, int(200 * effort))
-    if W["debug"]: print("   sweeps", n, X.shape, X.nnz)
+    descend_columns(X, means, weights, proba, gradient, end, l1, ridges, objective.fit_intercept, 1e-2 / effort**2, int(200 * effort))
     return uncentre(start - end, means[:, None])
