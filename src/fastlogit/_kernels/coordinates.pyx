@@ -85,10 +85,11 @@ cdef double column_curvature(Column column, const double *weights, const double 
 
 def descend_columns(X, means, const double[:, ::1] weights, const double[:, ::1] proba,
                     const double[:, ::1] gradient, double[:, ::1] x, double l1,
-                    const double[:, ::1] ridges, bint fit_intercept, double tol, fl_int max_sweeps):
+                    const double[:, ::1] ridges, bint fit_intercept, double tol, double enough, fl_int max_sweeps):
     """Update x, which has a line for each column of the CSC matrix X - means, then the intercepts.
 
-    Stops when a sweep gains under `tol` of what the sweeps so far have, as its trend suggests.
+    Stops when a sweep gains under `tol` of what the sweeps so far have, or under `enough`,
+    going by the trend of all that later sweeps would gain.
     """
     cdef fl_int n = X.shape[0], m = X.shape[1], k = x.shape[1], i, j, c, sweep = 0
     filled = np.flatnonzero(means)
@@ -107,7 +108,10 @@ def descend_columns(X, means, const double[:, ::1] weights, const double[:, ::1]
     cdef Column column
     generator = np.random.default_rng(0)
     while sweep < max_sweeps:
-        generator.shuffle(order.base)  # a fixed order crawls on correlated columns
+        # Going half as far again as each minimum speeds up the slow tail, given a steady order.
+        # An unlucky order crawls on correlated columns, so it is changed now and then.
+        if sweep % 25 == 0:
+            generator.shuffle(order.base)
         gain, sweep = 0, sweep + 1
         with nogil:
             for i in range(order.shape[0]):
@@ -127,7 +131,7 @@ def descend_columns(X, means, const double[:, ::1] weights, const double[:, ::1]
                         continue
                     if curvature[j, c] == 0:
                         curvature[j, c] = 1e-280 + ridge + column_curvature(column, &weights[c, 0], &proba[c, 0] if coupled else NULL)
-                    new = best_value(x[j, c], slope, curvature[j, c], l1 if j < m else 0)
+                    new = best_value(x[j, c], slope, curvature[j, c] / (1.5 if sweep > 3 else 1), l1 if j < m else 0)
                     change, x[j, c] = new - x[j, c], new
                     gain += curvature[j, c] * change * change
                     add_column(column, change, &weights[c, 0], &response[c, 0])
@@ -135,7 +139,7 @@ def descend_columns(X, means, const double[:, ::1] weights, const double[:, ::1]
                         add_column(column, change, &proba[c, 0], &mix[0])
         PyErr_CheckSignals()
         total += gain
-        settled = gain == 0 or (gain < last_gain and gain * gain / (last_gain - gain) <= tol * total)
+        settled = gain == 0 or (gain < last_gain and gain * gain / (last_gain - gain) <= tol * total + enough)
         if settled and everything:
             break
         everything, last_gain = settled or sweep % 4 == 0, gain

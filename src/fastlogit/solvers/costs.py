@@ -33,6 +33,8 @@ class Costs:
             per_value = (1.3 + 0.35 * k * (k > 1)) * (1e-4 if layout.narrow else 2e-4)
         self.step = 100 + layout.latency + layout.n_values * per_value + (0.002 * layout.n_rows + 0.015 * d) * k
         self.survey = 60 + layout.latency + layout.n_values * (25e-4 if layout.sparse else 3e-4) + 0.04 * layout.n_cols
+        # Past steps for L-BFGS: as many as cost a fifth of a step to use, within 256 MB.
+        self.memory = int(max(6, min(30, self.step / (0.01 * d * k), 2**24 / (d * k))))
 
     def ladder(self) -> list[Rung]:
         layout, d, k = self.layout, self.d, self.k

@@ -27,7 +27,7 @@ class Descent:
 
     def __init__(self, objective: Objective, columns: Columns, shape: tuple[int, ...]) -> None:
         self.objective, self.curvature = objective, Curvature(objective, columns, shape)
-        self.method = ProximalNewton(self.curvature) if objective.penalty.l1 else Lbfgs(self.curvature, shape[0] * shape[1])
+        self.method = ProximalNewton(self.curvature) if objective.penalty.l1 else Lbfgs(self.curvature)
         self.stretch = 1.0
 
     def roughly(self, here: Evaluation, enough: float) -> Steps[Array]:

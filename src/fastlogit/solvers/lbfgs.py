@@ -13,9 +13,9 @@ from fastlogit.solvers.curvature import Curvature
 class Lbfgs:
     """Steps from a preconditioner, corrected by recent steps and their changes of gradient."""
 
-    def __init__(self, curvature: Curvature, size: int) -> None:
+    def __init__(self, curvature: Curvature) -> None:
         self.curvature = curvature
-        self.pairs: deque[tuple[Array, Array, float]] = deque(maxlen=30 if size < 2**15 else 6)
+        self.pairs: deque[tuple[Array, Array, float]] = deque(maxlen=curvature.costs.memory)
 
     def forget(self) -> None:
         self.pairs.clear()

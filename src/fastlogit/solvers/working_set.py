@@ -30,7 +30,7 @@ def minimise(
         chosen, complete = _choose(here, objective.penalty.l1, columns.variance[varying])
         part = np.append(chosen, -1)
         step = np.zeros_like(here.theta)
-        step[part] = _newton_step(objective, columns, here, part, varying[chosen], effort)
+        step[part] = _newton_step(objective, columns, here, part, varying[chosen], effort, tol * here.value / 10)
         rate = descent_rate(here, step, objective.penalty.l1)
         # Where a row with huge values dominates the model, the rate is small but the slopes are not.
         level = _excess(here.gradient, here.theta, objective.penalty.l1)[:-1].max() <= 30 * tol**0.5 * objective.penalty.l1
@@ -73,7 +73,7 @@ def _choose(here: Evaluation, l1: float, variance: Array) -> tuple[Array, bool]:
     return np.flatnonzero(used), complete
 
 
-def _newton_step(objective: Objective, columns: Columns, here: Evaluation, part: Array, kept: Array, effort: float) -> Array:
+def _newton_step(objective: Objective, columns: Columns, here: Evaluation, part: Array, kept: Array, effort: float, enough: float) -> Array:
     layout, (l1, l2) = objective.rows.layout, objective.penalty
     share = effort * 6 * max(np.count_nonzero(here.theta), len(kept), 200) / layout.n_rows
     samples = objective.rows.sum(Block.gather, here.position, columns.metric, share if share < 0.6 else 1.0, kept)
@@ -104,5 +104,5 @@ def _newton_step(objective: Objective, columns: Columns, here: Evaluation, part:
     reach = np.sqrt((columns.variance[kept] + columns.mean[kept] ** 2) / columns.stored[kept])
     ridges = excess * np.append(np.where(means != 0, np.sqrt(columns.variance[kept]), reach), 1)[:, None] / 3
     ridges[:-1] += l2
-    descend_columns(X, means, weights, proba, gradient, end, l1, ridges, objective.fit_intercept, 1e-2 / effort**2, int(200 * effort))
+    descend_columns(X, means, weights, proba, gradient, end, l1, ridges, objective.fit_intercept, 1e-2 / effort**2, enough, int(200 * effort))
     return uncentre(start - end, means[:, None])
