@@ -27,20 +27,24 @@ typedef struct {
     const char *start[4];
     fl_int pace;
     int count;
+    bool adjacent; /* then the addresses are a vector apart, and one in each cache line will do */
+    int vector_bytes;
 } lookahead;
 
 /* Covers `count` lines of set->ahead. Adjacent ones are swept in a single run of rising addresses,
  * which the hardware's own prefetcher then follows. */
 INLINE lookahead look_ahead(const line_set *set, fl_int first, int count, bool narrow) {
     fl_int size = narrow ? sizeof(float) : sizeof(real);
-    lookahead plan = {.pace = set->adjacent ? count * size : size, .count = count};
+    lookahead plan = {.pace = set->adjacent ? count * size : size, .count = count, .adjacent = set->adjacent, .vector_bytes = LANES * size};
     UNROLL for (int a = 0; a < count; a++)
         plan.start[a] = set->adjacent ? set->ahead[first] + a * LANES * size : set->ahead[first + a];
     return plan;
 }
 
 INLINE void prefetch_at(lookahead plan, fl_int j) {
-    UNROLL for (int a = 0; a < plan.count; a++) __builtin_prefetch(plan.start[a] + j * plan.pace, 0, 2);
+    UNROLL for (int a = 0; a < plan.count; a++)
+        if (a * plan.vector_bytes % 64 == 0 || !plan.adjacent)
+            __builtin_prefetch(plan.start[a] + j * plan.pace, 0, 2);
 }
 
 /* out[c][i] = line i . vector c, for four lines and n_vectors <= 3. */
@@ -143,7 +147,7 @@ static void dot_lines(line_set set, prefetch_share share, const real *vectors, f
                 const char *const *next = i + 4 < set.n_lines ? set.line + i + 4 : set.ahead;
                 next += (c - first + 1) / 3 % 4;
 #define CALL(n) \
-    dot_block(set.line + i, (lookahead){{*next}, sizeof(real), 1}, false, set.length, vectors + c * stride, stride, n, \
+    dot_block(set.line + i, (lookahead){.start = {*next}, .pace = sizeof(real), .count = 1}, false, set.length, vectors + c * stride, stride, n, \
               out + c * out_stride + i, out_stride)
                 size = next_block(last - c, 3);
                 size == 3 ? CALL(3) : CALL(2);

@@ -4,7 +4,17 @@ import os
 import sys
 
 from fastlogit._kernels.quota import cpu_quota
-from fastlogit._kernels.runtime import cap_process
+
+# libgomp reads this once, as it loads. By default an idle thread spins for milliseconds, which
+# stalls its whole team whenever two of them have to share a core.
+_spin = {"GOMP_SPINCOUNT", "OMP_WAIT_POLICY"}.isdisjoint(os.environ)
+if _spin:
+    os.environ["GOMP_SPINCOUNT"] = "15000"
+try:
+    from fastlogit._kernels.runtime import cap_process
+finally:
+    if _spin:
+        del os.environ["GOMP_SPINCOUNT"]
 
 if not os.environ.get("OMP_NUM_THREADS") and (quota := cpu_quota()):
     cap_process(quota)

@@ -15,13 +15,14 @@ cpdef enum Unit:
     BITS
 
 
-cdef int symbol_of(a, b, Unit unit) noexcept:
+cdef int symbol_of(a, b, Unit unit, bint any_order=False) noexcept:
     """The fl_symbol of two arrays, or -1 if the core cannot compare them as they are."""
     if not (cnp.PyArray_CheckExact(a) and cnp.PyArray_CheckExact(b)):
         return -1
     cdef int number = cnp.PyArray_TYPE(a), size = cnp.PyArray_ITEMSIZE(a)
-    if not (number == cnp.PyArray_TYPE(b) and cnp.PyArray_ISCARRAY_RO(a)
-            and cnp.PyArray_ISCARRAY_RO(b)):
+    cdef bint in_order = (cnp.PyArray_ISCARRAY_RO(a) and cnp.PyArray_ISCARRAY_RO(b)) or (
+        any_order and cnp.PyArray_ISFARRAY_RO(a) and cnp.PyArray_ISFARRAY_RO(b))
+    if number != cnp.PyArray_TYPE(b) or not in_order:
         return -1
     if unit == BITS:
         return <int>core.FL_BITS1 if cnp.PyTypeNum_ISUNSIGNED(number) else -1
@@ -53,7 +54,7 @@ cdef int count_chunk(void *pointer, fl_int chunk, char *_scratch) noexcept nogil
 
 def count(a, b, Unit unit):
     """The positions that differ, or -1 if the arrays must first be checked or converted."""
-    cdef int symbol = symbol_of(a, b, unit)
+    cdef int symbol = symbol_of(a, b, unit, True)
     if symbol < 0 or not cnp.PyArray_SAMESHAPE(a, b):
         return -1
     cdef int64_t counts[MAX_CHUNKS]

@@ -10,8 +10,8 @@ cdef const fl_real_kernels *reals(bint float32) noexcept nogil
 cdef const fl_count_kernels *counters() noexcept nogil
 cdef int threads_for(double work) noexcept nogil
 cdef fl_int chunks_for(double work, double limit) noexcept nogil
-cdef int spread(task_function function, void *job, fl_int n_tasks, int n_threads, char *scratch,
-                fl_int scratch_size, bint interruptible) noexcept nogil
+cdef int spread(task_function function, void *job, fl_int n_tasks, int n_threads, double work,
+                char *scratch, fl_int scratch_size, bint interruptible) noexcept nogil
 cdef int run(task_function function, void *job, fl_int n_tasks, double work,
              fl_int scratch_size) except -1
 cdef int add_parts(double *parts, fl_int n_parts, fl_int size) except -1

@@ -7,7 +7,6 @@ import os
 
 from cython.parallel cimport prange, threadid
 from libc.stdlib cimport free, malloc
-from libc.time cimport CLOCKS_PER_SEC, clock, clock_t
 
 from fastlogit._kernels.core cimport fl_choose_kernels, fl_kernels, fl_level
 
@@ -17,9 +16,11 @@ cdef extern from * nogil:
     #include <omp.h>
     #define HAS_OPENMP 1
     #else
+    #include <time.h>
     #define HAS_OPENMP 0
     #define omp_get_max_threads() 1
     #define omp_set_num_threads(n) (void)(n)
+    #define omp_get_wtime() ((double)clock() / CLOCKS_PER_SEC)
     #endif
     #ifdef __clang__
     #define COMPILER "clang " __clang_version__
@@ -31,6 +32,7 @@ cdef extern from * nogil:
     const char *COMPILER
     int omp_get_max_threads()
     void omp_set_num_threads(int n)
+    double omp_get_wtime()
 
 cdef extern from "Python.h":
     int check_signals "PyErr_CheckSignals"()
@@ -117,27 +119,47 @@ cdef bint interrupted() noexcept with gil:
     return check_signals() != 0  # the exception stays set for `run` to pass on
 
 
-cdef int spread(task_function function, void *job, fl_int n_tasks, int n_threads, char *scratch,
-                fl_int scratch_size, bint interruptible) noexcept nogil:
+# When something else holds a core, such as OpenBLAS's threads spinning after a NumPy call, a team
+# can wait milliseconds for one member. So short jobs use threads only once they come in a burst,
+# and not for a while after such a wait. Races on these times can cost speed, never a result.
+cdef double last_job = 0, burst_work = 0, serial_until = 0
+
+
+cdef bint worth_threads(double work) noexcept nogil:
+    global last_job, burst_work
+    cdef double now = omp_get_wtime()
+    burst_work = work + (burst_work if now - last_job < 0.005 else 0)
+    last_job = now
+    return work > 2e8 or (burst_work > 8e6 and now > serial_until)
+
+
+cdef int spread(task_function function, void *job, fl_int n_tasks, int n_threads, double work,
+                char *scratch, fl_int scratch_size, bint interruptible) noexcept nogil:
+    global last_job, serial_until
     cdef fl_int task
     cdef int faults = 0, thread
-    cdef clock_t checked[1]
+    cdef double began, busy = 0
+    cdef double checked[1]
     cdef bint stop[1]
-    if n_threads == 1 and not interruptible:
+    if not interruptible and (n_threads == 1 or not worth_threads(work)):
         for task in range(n_tasks):
             faults |= function(job, task, scratch)
         return faults
 
-    checked[0], stop[0] = clock() if interruptible else 0, False
+    cdef double start = omp_get_wtime()
+    checked[0], stop[0] = start, False
     # Guided keeps threads far apart, so they don't both fault in the same fresh huge page.
     for task in prange(n_tasks, num_threads=n_threads, schedule="guided",
                        use_threads_if=n_threads > 1):
-        thread = threadid()
+        thread, began = threadid(), omp_get_wtime()
         if not stop[0]:
             faults |= function(job, task, scratch + thread * scratch_size)
-            if interruptible and thread == 0 and clock() - checked[0] > CLOCKS_PER_SEC // 10:
-                stop[0] = interrupted()
-                checked[0] = clock()
+            busy += omp_get_wtime() - began
+            if interruptible and thread == 0 and began - checked[0] > 0.1:
+                stop[0], checked[0] = interrupted(), began
+    last_job = omp_get_wtime()
+    if last_job - start - busy > 2.5e-4:  # slower than one thread would have been
+        serial_until = last_job + min(0.1, 20 * (last_job - start - busy))
     return INTERRUPTED if stop[0] else faults
 
 
@@ -151,10 +173,10 @@ cdef int run(task_function function, void *job, fl_int n_tasks, double work,
         raise MemoryError(f"Cannot allocate {n_threads * scratch_size} bytes of scratch space.")
     cdef char *scratch = memory + (-<size_t>memory) % 64
     if work < 16384:  # getting the GIL back from another thread would take longer than the job
-        faults = spread(function, job, n_tasks, 1, scratch, scratch_size, False)
+        faults = spread(function, job, n_tasks, 1, work, scratch, scratch_size, False)
     else:
         with nogil:
-            faults = spread(function, job, n_tasks, n_threads, scratch, scratch_size, work > 1e9)
+            faults = spread(function, job, n_tasks, n_threads, work, scratch, scratch_size, work > 1e9)
     free(memory)
     return -1 if faults == INTERRUPTED else faults
 

@@ -80,7 +80,7 @@ cdef void loop(char **arrays, cnp.npy_intp *n, cnp.npy_intp *strides, void *kind
         map_long_doubles(&job)
     else:
         job.n_tasks = n_threads * (8 if work > 1e7 else 1)
-        spread(map_chunk, &job, job.n_tasks, n_threads, NULL, 0, False)
+        spread(map_chunk, &job, job.n_tasks, n_threads, work, NULL, 0, False)
     # Underflow and comparisons with NaN are part of the method, not something to warn of.
     if fetestexcept(FE_ALL_EXCEPT):
         feclearexcept(FE_ALL_EXCEPT)

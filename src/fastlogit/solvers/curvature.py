@@ -74,6 +74,9 @@ class Curvature:
             position = replace(position, pooled=self.objective.pooled, curvature=None)
         if self.trusted:
             self.preconditioner = self.hessians.whole(position, share)
+            if share < 1 and not any(self.objective.penalty) and self.preconditioner.is_singular:
+                self._effort = float("inf")  # the sample may have missed the rows of a rare column
+                return self.renew(here)
         else:
             survey = self._steps_on_rung > (16 if self.rung == Rung.HEAD else 0)
             self.preconditioner = self.hessians.by_score(self.rung, position, here.curvature, share, survey)

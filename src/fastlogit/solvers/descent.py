@@ -34,6 +34,8 @@ class Descent:
         """A few steps, with no proof of convergence, until one should gain less than `enough`."""
         for _ in range(20):
             step, gap = self._propose(here)
+            if self.objective.precise != here.position.precise:
+                break  # these few rows leave some direction undetermined
             if not gap > enough:
                 return here.theta - step
             if (there := (yield from self._advance(here, step, gap))) is None:
@@ -51,6 +53,9 @@ class Descent:
                 stop = Stop.SEPARATION
                 break
             step, gap = self._propose(here)
+            if objective.precise != here.position.precise:  # the Hessian would magnify its rounding
+                here = yield from objective.evaluate(here.theta)
+                step, gap = self._propose(here)
             gaps.append(gap)
             bound = self._duality_gap(here) if gap <= tol else np.inf
             done, within_tol = bound <= aim, bound <= tol

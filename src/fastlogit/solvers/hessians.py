@@ -128,7 +128,9 @@ class Hessians:
             sums = pooled[-1, :-1]
             shift = sums * (objective.fit_intercept / (pooled.item(-1) + TINY))
             # Outliers that no longer matter can leave the centre far from the rows that do.
-            far = shift * sums > 0.999 * pooled.diagonal()[:-1]
+            # A column that is constant on these rows is left as it is: collinear with the intercept.
+            scatter = 1 - shift * sums / (pooled.diagonal()[:-1] + TINY)
+            far = (scatter < 1e-3) & (scatter > (1e-5 if self.float32 else 1e-13))
             if not (attempts_left and far.any()) or not (far := far & (self.columns.stored[kept] == 1)).any():
                 break
             self.centre = self.centre.copy()

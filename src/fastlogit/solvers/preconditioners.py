@@ -82,6 +82,10 @@ class Whole(NamedTuple):
     means: Array
     factor: Factor
 
+    @property
+    def is_singular(self) -> bool:
+        return bool(self.factor.unexplained.min() < 1e-9 or self.factor.equilibration.max() > 1e7)
+
     def solve(self, gradient: Array) -> Array:
         step = self.factor.solve(centred(gradient, self.origin).ravel("F"))
         return level(uncentre(np.ascontiguousarray(step.reshape(gradient.shape, order="F")), self.origin))

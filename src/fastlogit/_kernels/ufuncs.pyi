@@ -1,0 +1,4 @@
+import numpy as np
+
+sigmoid: np.ufunc
+log_sigmoid: np.ufunc

@@ -1,0 +1,104 @@
+"""`converged_` means that the gap is within `tol`, on problems made to break that."""
+
+import numpy as np
+import pytest
+from generated import Reference, hard_problem
+from scipy import sparse
+from sklearn.exceptions import ConvergenceWarning
+
+from fastlogit import LogisticRegression
+from fastlogit.solvers import exact
+
+
+def assert_within_tol(problem, tol=1e-6, l1_ratio=0.0):
+    X, y, weights, C = problem
+    model = LogisticRegression(C=C, tol=tol, l1_ratio=l1_ratio).fit(X, y, weights)
+    assert model.converged_
+    assert Reference(X, y, weights, C, l1_ratio).gap(model) <= tol
+    return model
+
+
+# The last seeds have rows with huge values, which stall a plain backtracking search or hide the
+# distance left from the Newton decrement.
+@pytest.mark.parametrize("seed", [*range(40), 42, 76, 119, 252])
+def test_two_classes(seed):
+    assert_within_tol(hard_problem(seed))
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_loose_tol(seed):
+    assert_within_tol(hard_problem(seed, 20_000, 25), tol=1e-3)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_many_classes(seed):
+    assert_within_tol(hard_problem(seed, 1_000, 7, n_classes=3))
+
+
+@pytest.mark.parametrize("l1_ratio", [0.3, 1.0])
+@pytest.mark.parametrize("seed", range(12))
+def test_l1(seed, l1_ratio):
+    assert_within_tol(hard_problem(seed, 2_000), l1_ratio=l1_ratio)
+
+
+@pytest.mark.parametrize("n_classes", [2, 3])
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
+def test_working_set_finds_the_zeros_of_the_whole_hessian(form, n_classes, monkeypatch):
+    rng = np.random.default_rng(0)
+    X = rng.lognormal(size=(600, 40)) * (rng.random((600, 40)) < rng.random(40))
+    y = (X[:, :n_classes] + rng.gumbel(size=(600, n_classes))).argmax(axis=1)
+    problem = form(X), y, np.ones(600), 0.05
+    whole = assert_within_tol(problem, 1e-9, l1_ratio=0.9)
+    monkeypatch.setattr(exact, "MAX_PROXIMAL", 0)
+    by_columns = assert_within_tol(problem, 1e-9, l1_ratio=0.9)
+    assert 0 < np.count_nonzero(whole.coef_) < whole.coef_.size
+    np.testing.assert_array_equal(by_columns.coef_ == 0, whole.coef_ == 0)
+
+
+@pytest.mark.parametrize("C", [0.1, 1e4])
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
+def test_more_columns_than_rows(form, C):
+    rng = np.random.default_rng(0)
+    X = rng.lognormal(size=(150, 1_000)) * (rng.random((150, 1_000)) < 0.05)
+    assert_within_tol((form(X), rng.integers(2, size=150), rng.lognormal(size=150), C))
+
+
+def test_one_positive_in_ten_thousand():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(100_000, 5)).astype(np.float32)
+    y = np.zeros(len(X), int)
+    y[np.argsort(X[:, 0] + rng.normal(size=len(X)))[-10:]] = 1
+    assert_within_tol((X, y, np.ones(len(X)), 1e3))
+
+
+def rare_categories(form):
+    """Many rows, so that Hessians are sampled, and indicators that few of them have."""
+    rng = np.random.default_rng(0)
+    category = rng.choice(12, 60_000, p=np.append(np.full(9, 0.111), [5e-4, 3e-4, 2e-4]))
+    X = np.column_stack([rng.normal(size=len(category)), category[:, None] == np.arange(1, 12)])
+    return form(X), (rng.random(len(X)) < 1 / (1 + np.exp(-X[:, 0]))).astype(int), category
+
+
+FORMS = [np.asarray, np.float32, sparse.csr_array]
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_rare_columns_without_a_penalty(form):
+    X, y, _ = rare_categories(form)
+    assert_within_tol((X, y, np.ones(len(y)), np.inf))
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_one_separated_rare_column_is_named_as_separation(form):
+    X, y, category = rare_categories(form)
+    y[category == 11] = 0
+    with pytest.warns(ConvergenceWarning, match="separation"):
+        model = LogisticRegression(C=np.inf).fit(X, y)
+    assert not model.converged_
+    assert np.abs(model.coef_).max() < 100
+
+
+def test_stopping_short_warns():
+    X, y, weights, C = hard_problem(0, 3_000, 25)
+    with pytest.warns(ConvergenceWarning, match="max_iter=1 "):
+        assert not LogisticRegression(C=C, max_iter=1).fit(X, y, weights).converged_
