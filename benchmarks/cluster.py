@@ -25,6 +25,8 @@ def scattered(*arrays: np.ndarray) -> Iterator[list[Any]]:
     with LocalCluster(n_workers=THREADS, **options) as cluster, Client(cluster) as client:
         workers = sorted(client.nthreads())
         yield [
-            da.concatenate(list(map(scatter, np.array_split(array, N_BLOCKS), range(N_BLOCKS)))).persist()
+            da.concatenate(
+                list(map(scatter, np.array_split(array, N_BLOCKS), range(N_BLOCKS)))
+            ).persist()
             for array in arrays
         ]

@@ -38,7 +38,12 @@ def hard_problem(seed, n_rows=None, n_cols=None, n_classes=2):
     weights = rng.lognormal(size=n) * (rng.random(n) < 0.9) if sometimes(0.2) else np.ones(n)
     weights[:n_classes] = 1
     layout = rng.choice(3, p=[0.6, 0.2, 0.2])
-    return [X, np.asfortranarray(X), sparse.csr_array(X)][layout], y, weights, 10 ** rng.uniform(-4, 6)
+    return (
+        [X, np.asfortranarray(X), sparse.csr_array(X)][layout],
+        y,
+        weights,
+        10 ** rng.uniform(-4, 6),
+    )
 
 
 class Reference:
@@ -76,9 +81,15 @@ class Reference:
         residuals = np.where(self.truth, -rest, proba)[:, -self.k :]
         proba, rest = proba[:, -self.k :], rest[:, -self.k :]
         gradient = (self.weights * residuals.T) @ self.A + self.l2 * point
-        gradient += np.where(point == 0, np.clip(-gradient, -self.l1, self.l1), self.l1 * np.sign(point))
+        gradient += np.where(
+            point == 0, np.clip(-gradient, -self.l1, self.l1), self.l1 * np.sign(point)
+        )
         blocks = [
-            [(self.A.T * (self.weights * proba[:, a] * (rest[:, a] if a == b else -proba[:, b]))) @ self.A for b in range(self.k)]
+            [
+                (self.A.T * (self.weights * proba[:, a] * (rest[:, a] if a == b else -proba[:, b])))
+                @ self.A
+                for b in range(self.k)
+            ]
             for a in range(self.k)
         ]
         hessian = np.block(blocks) + np.diag(np.tile(self.l2, self.k))

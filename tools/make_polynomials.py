@@ -30,7 +30,10 @@ def declare(name: str, tail: Callable, interval: list, n_terms: int, dtype: type
 
 def main() -> None:
     print("/* Written by tools/make_polynomials.py. The highest power comes first. */")
-    for guard, dtype, n_exp, n_log in [("#if FL_BITS == 32", np.float32, 5, 4), ("#else", np.float64, 11, 10)]:
+    for guard, dtype, n_exp, n_log in [
+        ("#if FL_BITS == 32", np.float32, 5, 4),
+        ("#else", np.float64, 11, 10),
+    ]:
         print(guard)
         print(declare("EXP_TAIL", exp_tail, [-mp.ln2 / 2, mp.ln2 / 2], n_exp, dtype))
         print(declare("LOG_TAIL", log_tail, [0, mp.mpf(1) / 9], n_log, dtype))

@@ -72,7 +72,9 @@ class Objective:
         if not self.fit_intercept:
             gradient[-1] = 0
         curvature = sums[:, 2] if self.scores is None else sums[self.scores, 2]
-        return Evaluation(theta, sums.item(0) + self.penalty.value(coef), gradient, position, curvature)
+        return Evaluation(
+            theta, sums.item(0) + self.penalty.value(coef), gradient, position, curvature
+        )
 
     def expand(self, theta: Array) -> Array:
         """Theta with every column and score."""
@@ -97,10 +99,14 @@ class Objective:
         return np.ascontiguousarray(point)
 
 
-def mean_loss(rows: Rows, tasks: Sequence[Task], point: Array, absolute: bool, precise: bool) -> float:
+def mean_loss(
+    rows: Rows, tasks: Sequence[Task], point: Array, absolute: bool, precise: bool
+) -> float:
     """The sum over the tasks of their mean loss, with the tasks' scores side by side in `point`."""
     k = tasks[0].n_scores
-    positions = [Position(task, point[:, i * k : (i + 1) * k], precise) for i, task in enumerate(tasks)]
+    positions = [
+        Position(task, point[:, i * k : (i + 1) * k], precise) for i, task in enumerate(tasks)
+    ]
     sums, _ = rows.sum(Block.evaluate, positions, absolute, False)
     return float(sums[:, 0].sum()) / rows.layout.n_rows
 
@@ -126,8 +132,14 @@ def run_together(solvers: Iterable[Steps[T]]) -> list[T]:
         if waiting:
             # Thinned rows go first, so that solvers stay in step for the costly passes.
             _, rows, first = min(waiting.values(), key=lambda entry: entry[1].layout.n_rows)
-            numbers = [n for n, (_, r, request) in waiting.items() if r is rows and type(request) is type(first)]
-            for number, answer in zip(numbers, _serve(rows, [waiting[n][2] for n in numbers]), strict=True):
+            numbers = [
+                n
+                for n, (_, r, request) in waiting.items()
+                if r is rows and type(request) is type(first)
+            ]
+            for number, answer in zip(
+                numbers, _serve(rows, [waiting[n][2] for n in numbers]), strict=True
+            ):
                 advance(number, waiting.pop(number)[0], answer)
 
 

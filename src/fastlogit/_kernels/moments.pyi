@@ -4,6 +4,22 @@ from numpy.typing import NDArray
 
 from fastlogit._kernels.arrays import Matrix
 
-def survey(X: Matrix, weights: NDArray[Any] | None, centre: NDArray[Any], precision: NDArray[Any] | None = None, cap: float = 0, norms: NDArray[Any] | None = None) -> tuple[Any, NDArray[Any], NDArray[Any]]: ...
-def gram(X: Matrix, weights: NDArray[Any], centre: NDArray[Any], scale: NDArray[Any], position: NDArray[Any] | None, float32: bool) -> NDArray[Any]: ...
-def sample(curvature: NDArray[Any], norms: NDArray[Any], size: float) -> tuple[NDArray[Any], NDArray[Any]]: ...
+def survey(
+    X: Matrix,
+    weights: NDArray[Any] | None,
+    centre: NDArray[Any],
+    precision: NDArray[Any] | None = None,
+    cap: float = 0,
+    norms: NDArray[Any] | None = None,
+) -> tuple[Any, NDArray[Any], NDArray[Any]]: ...
+def gram(
+    X: Matrix,
+    weights: NDArray[Any],
+    centre: NDArray[Any],
+    scale: NDArray[Any],
+    position: NDArray[Any] | None,
+    float32: bool,
+) -> NDArray[Any]: ...
+def sample(
+    curvature: NDArray[Any], norms: NDArray[Any], size: float
+) -> tuple[NDArray[Any], NDArray[Any]]: ...

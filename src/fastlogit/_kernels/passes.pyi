@@ -13,5 +13,14 @@ class Link(IntEnum):
     NORMALISED = 4
     ARGMAX = 5
 
-def evaluate(X: Matrix, problems: Problems, coef: Any, intercept: Any, float32: bool, with_gradient: bool = True) -> tuple[NDArray[Any], Any]: ...
-def predict(X: Matrix, coef: Any, intercept: Any, link: int, logarithm: bool = False) -> NDArray[Any]: ...
+def evaluate(
+    X: Matrix,
+    problems: Problems,
+    coef: Any,
+    intercept: Any,
+    float32: bool,
+    with_gradient: bool = True,
+) -> tuple[NDArray[Any], Any]: ...
+def predict(
+    X: Matrix, coef: Any, intercept: Any, link: int, logarithm: bool = False
+) -> NDArray[Any]: ...

@@ -13,7 +13,9 @@ class State:
     pivot: NDArray[Any]
     totals: NDArray[Any]
     settings: Any
-    def __init__(self, n_cols: int, n_scores: int, arrays: Sequence[NDArray[Any]] | None = None) -> None: ...
+    def __init__(
+        self, n_cols: int, n_scores: int, arrays: Sequence[NDArray[Any]] | None = None
+    ) -> None: ...
     @property
     def arrays(self) -> tuple[NDArray[Any], ...]: ...
     @property

@@ -173,7 +173,7 @@ cdef class State:
                 (<double *>centre.data)[i] = pivot[(<int32_t *>columns.data)[i]]
 
         stored, first, second = survey(part, weights, centre)
-        if not summarise(second)[0] < 1e200:
+        if not (summarise(second)[0] if n else 0) < 1e200:
             raise_faults(core.FL_NOT_FINITE)
         totals[SEEN_ROWS] += X.view.n_rows
         totals[SEEN_WEIGHT] += total_weight

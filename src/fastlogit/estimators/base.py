@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.metrics import accuracy_score
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from fastlogit._kernels.arrays import Matrix, NotFinite, readable
@@ -17,6 +18,7 @@ from fastlogit.estimators import snapshot
 from fastlogit.estimators.parameters import RULES, check_parameter
 from fastlogit.estimators.tables import as_features, feature_names, is_dask, not_finite_error
 from fastlogit.estimators.training import Data
+from fastlogit.functions.hamming import hamming_loss
 from fastlogit.objective import Array
 from fastlogit.rows.inputs import find_not_finite, is_sparse
 
@@ -80,7 +82,11 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
             from fastlogit.estimators.distributed import score_dask
 
             return score_dask(self, X, y, sample_weight)
-        return super().score(X, y, sample_weight)
+        predicted = self.predict(X)
+        if type(y) is np.ndarray and y.shape == (len(predicted),) == predicted.shape:
+            wrong = hamming_loss(y, predicted, sample_weight=sample_weight)
+            return 1 - wrong if sample_weight is not None else round((1 - wrong) * len(y)) / len(y)
+        return float(accuracy_score(y, predicted, sample_weight=sample_weight))
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write the estimator to one file with no pickle inside. `fastlogit.load` reads it back.

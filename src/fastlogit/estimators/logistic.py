@@ -42,7 +42,10 @@ class ExactClassifier(LinearClassifier):
         self, solver: Solver, problem: Problem, penalty: Penalty, C: float, start: Array | None
     ) -> Steps[Result]:
         return solver.solve(
-            problem.task, problem.totals, penalty.times(min(1e200, 1 / max(C * problem.unit, 1e-200))), start
+            problem.task,
+            problem.totals,
+            penalty.times(min(1e200, 1 / max(C * problem.unit, 1e-200))),
+            start,
         )
 
     def _adopt_results(

@@ -40,8 +40,16 @@ def softmax(z: ArrayLike, axis: int | None = -1) -> NDArray[np.floating]:
     axis = normalize_axis_index(axis, z.ndim)
     if z.ndim > 1 and z.flags.fnc:
         return softmax(z.T, z.ndim - 1 - axis).T
-    if z.shape[axis] > 2**14 and axis < z.ndim - 1:  # a tile of such columns would outgrow the cache
-        return np.moveaxis(kernels.softmax(np.ascontiguousarray(np.moveaxis(z, axis, -1), _result_type(z)), z.ndim - 1), -1, axis)
+    if (
+        z.shape[axis] > 2**14 and axis < z.ndim - 1
+    ):  # a tile of such columns would outgrow the cache
+        return np.moveaxis(
+            kernels.softmax(
+                np.ascontiguousarray(np.moveaxis(z, axis, -1), _result_type(z)), z.ndim - 1
+            ),
+            -1,
+            axis,
+        )
     return kernels.softmax(np.ascontiguousarray(z, _result_type(z)), axis)
 
 
@@ -164,7 +172,11 @@ def loss_and_grad(
     k = len(lines)
     offsets = np.empty(k)
     try:
-        offsets[:] = intercept if isinstance(intercept, float) else as_real([] if intercept is None else intercept, "intercept")
+        offsets[:] = (
+            intercept
+            if isinstance(intercept, float)
+            else as_real([] if intercept is None else intercept, "intercept")
+        )
     except ValueError:
         raise ValueError(f"intercept must be one number or {k}, but it is {intercept!r}.") from None
     if y.shape not in ((n_rows,), (n_rows, k)) or not n_rows:

@@ -37,7 +37,11 @@ class Position:
     curvature: Array | None = None  # of local rows, kept from the pass at this position
 
     def same_as(self, other: "Position") -> bool:
-        settings = (self.task, self.precise, self.pooled) == (other.task, other.precise, other.pooled)
+        settings = (self.task, self.precise, self.pooled) == (
+            other.task,
+            other.precise,
+            other.pooled,
+        )
         return self is other or (settings and np.array_equal(self.point, other.point))
 
 
@@ -143,7 +147,11 @@ class Block:
         numbers, weights = np.arange(self.X.shape[0]), self.weights[0]
         counts = (np.bincount(numbers[fold], minlength=len(numbers)) for fold in folds)
         counts = (count.astype(np.min_scalar_type(count.max())) for count in counts)
-        return Block(self.X, self.labels, [c if weights is None else c * weights.astype(np.float64) for c in counts])
+        return Block(
+            self.X,
+            self.labels,
+            [c if weights is None else c * weights.astype(np.float64) for c in counts],
+        )
 
     def reweighted(self, factors: Sequence[tuple[Task, Array]]) -> "Block":
         """A new vector of weights for each task: its present one, times a factor for each class."""
@@ -162,7 +170,14 @@ class Block:
         self, tasks: Sequence[Task], absolute: bool = False, curvatures: Sequence[Array] = ()
     ) -> Problems:
         specs = [
-            (n_scores, self.labels[label], positive, self.weights[weight], 1.0, curvatures[i] if curvatures else None)
+            (
+                n_scores,
+                self.labels[label],
+                positive,
+                self.weights[weight],
+                1.0,
+                curvatures[i] if curvatures else None,
+            )
             for i, (n_scores, label, positive, weight) in enumerate(tasks)
         ]
         return Problems(specs, self.matrix, absolute)
@@ -173,7 +188,10 @@ class Block:
         """The total weight of each class, for each of some vectors of labels."""
         totals = np.empty((len(tasks), max(2, tasks[0].n_scores)))
         for line, task in zip(totals, tasks, strict=True):
-            labels, weights = self.visited(self.labels[task.label]), self.visited(self.weights[task.weight])
+            labels, weights = (
+                self.visited(self.labels[task.label]),
+                self.visited(self.weights[task.weight]),
+            )
             if weights is None and len(line) == 2:
                 line[1] = np.count_nonzero(labels)
                 line[0] = len(labels) - line[1]
@@ -190,14 +208,20 @@ class Block:
     def copied(self, step: int) -> list["Block"]:
         """One row in `step`, as a block of its own that is small enough to travel."""
         rows = self.thinned(step)
-        labels, weights = (list(map(rows.visited, vectors)) for vectors in (self.labels, self.weights))
+        labels, weights = (
+            list(map(rows.visited, vectors)) for vectors in (self.labels, self.weights)
+        )
         return [Block(self.X[rows.index], labels, weights)]
 
     def first_row(self) -> list[Array]:
         row = 0 if self.index is None else self.index[0]
         if not self.matrix.sparse:
             return [self.X[row].astype(np.float64)]
-        return [moments.survey(Matrix(self.X, np.array([row])), None, np.zeros(self.X.shape[1]))[1].copy()]
+        return [
+            moments.survey(Matrix(self.X, np.array([row])), None, np.zeros(self.X.shape[1]))[
+                1
+            ].copy()
+        ]
 
     def evaluate(
         self, positions: Sequence[Position], absolute: bool = False, gradient: bool = True
@@ -214,7 +238,9 @@ class Block:
         """A sweep of each dual, in a random order unless they only measure their gaps."""
         rows = self
         if any(dual.negligible < np.inf for dual in duals):
-            rows = self.subset(np.random.default_rng(duals[0].sweep).permutation(self.matrix.shape[0]))
+            rows = self.subset(
+                np.random.default_rng(duals[0].sweep).permutation(self.matrix.shape[0])
+            )
         return sweep(rows.matrix, self.problems([dual.task for dual in duals]), list(duals))
 
     def survey(self, centre: Array, metric: Metric | None = None) -> tuple[Any, Array, Array]:
@@ -231,40 +257,62 @@ class Block:
         curvature = self._curvature(position)[score]
         return summarise(curvature)[0], *moments.survey(self.matrix, curvature, centre)
 
-    def sample(self, position: Position, score: int | None, metric: Metric, share: float) -> tuple["Block", Array, Array]:
+    def sample(
+        self, position: Position, score: int | None, metric: Metric, share: float
+    ) -> tuple["Block", Array, Array]:
         """A share of the rows, favouring those that matter most to a score's Hessian, or to all.
 
         Returns the rows, their curvatures, and the inverses of their chances of being taken.
         """
         curvatures = self._curvature(position)
-        curvature = curvatures.sum(axis=0) if score is None and len(curvatures) > 1 else curvatures[score or 0]
+        curvature = (
+            curvatures.sum(axis=0)
+            if score is None and len(curvatures) > 1
+            else curvatures[score or 0]
+        )
         if share >= 1:
             return self, curvature, np.ones(len(curvature))
-        positions, boosts = moments.sample(curvature, self._norms_by(metric), max(share * len(curvature), 8))
+        positions, boosts = moments.sample(
+            curvature, self._norms_by(metric), max(share * len(curvature), 8)
+        )
         return self.subset(positions), curvature[positions], boosts
 
-    def gram(self, position: Position, score: int | None, metric: Metric, share: float, frame: Frame) -> Array:
+    def gram(
+        self, position: Position, score: int | None, metric: Metric, share: float, frame: Frame
+    ) -> Array:
         """An estimate, from a share of the rows, of one score's Hessian in a frame, or of all."""
         rows, curvature, boosts = self.sample(position, score, metric, share)
         return rows._gram(position, score, curvature, boosts, frame)
 
-    def fading_gram(self, position: Position, metric: Metric, share: float, frame: Frame, step: Array) -> list[Array]:
+    def fading_gram(
+        self, position: Position, metric: Metric, share: float, frame: Frame, step: Array
+    ) -> list[Array]:
         """The part of `gram` from rows where subtracting `step` takes much of the curvature away."""
         rows, curvature, boosts = self.sample(position, None, metric, share)
         change = passes.predict(rows.matrix, step[:-1].T, step[-1], Link.SCORES)
-        fading = np.flatnonzero((np.abs(change[:, 0]) if change.shape[1] == 1 else np.ptp(change, axis=1)) > 0.5)
+        fading = np.flatnonzero(
+            (np.abs(change[:, 0]) if change.shape[1] == 1 else np.ptp(change, axis=1)) > 0.3
+        )
         if not fading.size:
             return []
         return [rows.subset(fading)._gram(position, None, curvature[fading], boosts[fading], frame)]
 
-    def gather(self, position: Position, metric: Metric, share: float, columns: Array) -> list[tuple[Any, Array, Array]]:
+    def gather(
+        self, position: Position, metric: Metric, share: float, columns: Array
+    ) -> list[tuple[Any, Array, Array]]:
         """Some columns of a share of the rows, as CSC, with the rows' weights and probabilities."""
         rows, _, boosts = self.sample(position, None, metric, share)
         if rows.matrix.sparse:
             X = (rows.X if rows.index is None else rows.X[rows.index])[:, columns].tocsc()
             X.sum_duplicates()
         else:
-            X = csc_array((rows.X[:, columns] if rows.index is None else rows.X[np.ix_(rows.index, columns)]).astype(np.float64))
+            X = csc_array(
+                (
+                    rows.X[:, columns]
+                    if rows.index is None
+                    else rows.X[np.ix_(rows.index, columns)]
+                ).astype(np.float64)
+            )
         return [(X, rows._boosted(position.task, boosts), rows.probabilities(position.point))]
 
     def log_likelihoods(self, point: Array, link: int) -> Array:
@@ -279,7 +327,9 @@ class Block:
     def _norms_by(self, metric: Metric | None) -> Array:
         if metric is None:
             return np.zeros(self.matrix.shape[0], np.float32)
-        known = self._norms and (self._norms[0] is metric or np.array_equal(self._norms[0].precision, metric.precision))
+        known = self._norms and (
+            self._norms[0] is metric or np.array_equal(self._norms[0].precision, metric.precision)
+        )
         if not known:
             self.survey(metric.centre, metric)
         assert self._norms is not None
@@ -289,7 +339,9 @@ class Block:
         weights = self.visited(self.weights[task.weight])
         return boosts if weights is None else boosts * weights
 
-    def _gram(self, position: Position, score: int | None, curvature: Array, boosts: Array, frame: Frame) -> Array:
+    def _gram(
+        self, position: Position, score: int | None, curvature: Array, boosts: Array, frame: Frame
+    ) -> Array:
         """For all scores of a softmax together, the shape is (k, m + 1, k, m + 1).
 
         Each pair of classes adds p_a p_b x x' to its two diagonal blocks and takes it from the
@@ -329,7 +381,11 @@ class Block:
         return state
 
     def _pass(
-        self, positions: Sequence[Position], absolute: bool, gradient: bool, curvatures: Sequence[Array]
+        self,
+        positions: Sequence[Position],
+        absolute: bool,
+        gradient: bool,
+        curvatures: Sequence[Array],
     ) -> tuple[Array, Any]:
         points = [position.point for position in positions]
         point = points[0] if len(points) == 1 else np.concatenate(points, axis=1)
@@ -359,7 +415,14 @@ class Block:
 
 def joined(blocks: Sequence[Block]) -> Block:
     """Whole blocks, one after the other."""
-    X = (partial(vstack, format="csr") if blocks[0].layout.sparse else np.concatenate)([b.X for b in blocks])
-    labels = [np.concatenate(parts) for parts in zip(*(block.labels for block in blocks), strict=True)]
-    weights = [None if parts[0] is None else np.concatenate(parts) for parts in zip(*(b.weights for b in blocks), strict=True)]
+    X = (partial(vstack, format="csr") if blocks[0].layout.sparse else np.concatenate)(
+        [b.X for b in blocks]
+    )
+    labels = [
+        np.concatenate(parts) for parts in zip(*(block.labels for block in blocks), strict=True)
+    ]
+    weights = [
+        None if parts[0] is None else np.concatenate(parts)
+        for parts in zip(*(b.weights for b in blocks), strict=True)
+    ]
     return Block(as_matrix(X), labels, weights)

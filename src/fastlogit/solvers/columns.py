@@ -32,7 +32,9 @@ def fits_float32(centre: Array, spread: Array) -> bool:
     return bool(np.all(safe | (spread == 0) & (np.abs(centre) < 1e9)))
 
 
-def mean_and_scatter(total: float, centre: Array, stored: Any, first: Array, second: Array) -> tuple[Array, Array]:
+def mean_and_scatter(
+    total: float, centre: Array, stored: Any, first: Array, second: Array
+) -> tuple[Array, Array]:
     """Columns' weighted means and sums of squared deviations, from a survey about `centre`."""
     if stored is not None and (at := np.flatnonzero(centre)).size:  # add the implicit zeros
         missing = total - stored[at]
@@ -49,7 +51,10 @@ def survey_columns(rows: Rows) -> Columns:
     layout = rows.layout
     if layout.sparse and layout.n_cols > WIDE:
         return _survey(rows, _stored_throughout(rows), None)
-    preview = rows.map(Block.thinned, max(1, layout.n_rows // (PREVIEW if layout.n_rows > 4 * PREVIEW else PREVIEW // 4)))
+    preview = rows.map(
+        Block.thinned,
+        max(1, layout.n_rows // (PREVIEW if layout.n_rows > 4 * PREVIEW else PREVIEW // 4)),
+    )
     columns = _survey(preview, preview.sum(Block.first_row)[0], None)
     # Entries that the preview never saw are rare, so their rows matter. The cap stands in for
     # their unknown scale.
@@ -79,6 +84,10 @@ def _survey(rows: Rows, centre: Array, metric: Any) -> Columns:
     mean, scatter = mean_and_scatter(n_rows, centre, stored, first, second)
     if second.min() < 1e-200 and np.any((second < 1e-200) & (first != 0)):
         column = np.flatnonzero((second < 1e-200) & (first != 0))[0]
-        raise ValueError(f"Column {column} of X varies by less than 1e-100. Multiply it by a large number.")
+        raise ValueError(
+            f"Column {column} of X varies by less than 1e-100. Multiply it by a large number."
+        )
     share = np.ones(len(mean)) if stored is None else stored / n_rows
-    return Columns(mean, scatter / n_rows, share, mean if stored is None else mean * (share == 1), metric)
+    return Columns(
+        mean, scatter / n_rows, share, mean if stored is None else mean * (share == 1), metric
+    )

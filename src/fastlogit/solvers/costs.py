@@ -31,8 +31,18 @@ class Costs:
             per_value = (12 + 5 * k) * 1e-4
         else:
             per_value = (1.3 + 0.35 * k * (k > 1)) * (1e-4 if layout.narrow else 2e-4)
-        self.step = 100 + layout.latency + layout.n_values * per_value + (0.002 * layout.n_rows + 0.015 * d) * k
-        self.survey = 60 + layout.latency + layout.n_values * (25e-4 if layout.sparse else 3e-4) + 0.04 * layout.n_cols
+        self.step = (
+            100
+            + layout.latency
+            + layout.n_values * per_value
+            + (0.002 * layout.n_rows + 0.015 * d) * k
+        )
+        self.survey = (
+            60
+            + layout.latency
+            + layout.n_values * (25e-4 if layout.sparse else 3e-4)
+            + 0.04 * layout.n_cols
+        )
         # Past steps for L-BFGS: as many as cost a fifth of a step to use, within 256 MB.
         self.memory = int(max(6, min(30, self.step / (0.01 * d * k), 2**24 / (d * k))))
 
@@ -66,7 +76,10 @@ class Costs:
         gram = 60 + n_rows * (self.sample_share(rung, effort) * self._per_row(rung) + 0.003)
         gram += 0.004 * self._width(rung) ** 2
         factor = 40 + size**3 * (12e-6 if self.layout.sparse else 6e-6) + 0.004 * size**2
-        return gram * self._n_grams(rung) + (factor + self.layout.latency + self.survey * (rung == Rung.HEAD)) * n_blocks
+        return (
+            gram * self._n_grams(rung)
+            + (factor + self.layout.latency + self.survey * (rung == Rung.HEAD)) * n_blocks
+        )
 
     def _width(self, rung: Rung) -> int:
         return HEAD if rung == Rung.HEAD else self.d
@@ -79,5 +92,7 @@ class Costs:
 
     def _per_row(self, rung: Rung) -> float:
         if self.layout.sparse:
-            return 0.02 + 6e-4 * min(self._width(rung), self.layout.n_values / self.layout.n_rows) ** 2
+            return (
+                0.02 + 6e-4 * min(self._width(rung), self.layout.n_values / self.layout.n_rows) ** 2
+            )
         return 0.02 + self.layout.n_cols * (8e-4 + self.layout.n_cols * 1e-5)

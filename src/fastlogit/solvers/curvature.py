@@ -36,7 +36,9 @@ class Curvature:
 
         Their curvature is about to go, and until it has, it hides how far the others would move.
         """
-        return self.hessians.fading_share(here.position, self._share, self.preconditioner, step) > 0.4
+        return (
+            self.hessians.fading_share(here.position, self._share, self.preconditioner, step) > 0.4
+        )
 
     def climb_to_confirm(self, n_steps: int) -> bool:
         """Go to the whole Hessian, if it costs little beside the steps taken so far."""
@@ -45,9 +47,14 @@ class Curvature:
             self._climb(Rung.WHOLE)
         return affordable
 
-    def try_harder(self) -> None:
-        """Take twice as many rows from now on."""
-        self._effort *= 2
+    def take_all_rows(self) -> None:
+        if self._share < 1:
+            self.try_harder(float("inf"))
+            self._theta = None
+
+    def try_harder(self, factor: float = 2) -> None:
+        """Take more rows from now on."""
+        self._effort *= factor
         self.price = self.costs.hessian(self.rung, self._effort) / self.costs.step
 
     def count_step(self) -> None:
@@ -56,13 +63,17 @@ class Curvature:
 
     def renew_if_due(self, here: Evaluation) -> bool:
         next_rung = min(self.above, default=None)
-        if next_rung is not None and self._steps_on_rung >= max(self.above[next_rung] / self.costs.step, 6):
+        if next_rung is not None and self._steps_on_rung >= max(
+            self.above[next_rung] / self.costs.step, 6
+        ):
             self._climb(next_rung)
         elif self.preconditioner is not None:
             moved = (self._value - here.value) / here.value
             if self.age >= max(2 * self.price, 6) and self.rung > Rung.DIAGONAL:
                 self.try_harder()  # progress is slow though little changes
-            elif moved < 1e-3 or self.age < self.price * (0.7 if self.trusted else 1) * (1 if moved > 0.01 else 2):
+            elif moved < 1e-3 or self.age < self.price * (0.7 if self.trusted else 1) * (
+                1 if moved > 0.01 else 2
+            ):
                 return False
         self.renew(here)
         return True
@@ -75,16 +86,20 @@ class Curvature:
         if self.trusted:
             self.preconditioner = self.hessians.whole(position, share)
             if share < 1 and not any(self.objective.penalty) and self.preconditioner.is_singular:
-                self._effort = float("inf")  # the sample may have missed the rows of a rare column
+                self.take_all_rows()  # the sample may have missed those of a rare column
                 return self.renew(here)
         else:
             survey = self._steps_on_rung > (16 if self.rung == Rung.HEAD else 0)
-            self.preconditioner = self.hessians.by_score(self.rung, position, here.curvature, share, survey)
+            self.preconditioner = self.hessians.by_score(
+                self.rung, position, here.curvature, share, survey
+            )
         self._theta, self._value, self.age = here.theta, here.value, 0
 
     def _climb(self, rung: Rung) -> None:
         self.rung, self.objective.pooled = rung, self.costs.pools(rung)
-        self.trusted = rung == Rung.WHOLE  # it sees every direction, so it can tell the distance left
+        self.trusted = (
+            rung == Rung.WHOLE
+        )  # it sees every direction, so it can tell the distance left
         self.price = self.above[rung] / self.costs.step  # in steps
         self.above = {higher: cost for higher, cost in self.above.items() if higher > rung}
         self.age = self._steps_on_rung = 0

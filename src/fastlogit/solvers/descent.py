@@ -27,7 +27,9 @@ class Descent:
 
     def __init__(self, objective: Objective, columns: Columns, shape: tuple[int, ...]) -> None:
         self.objective, self.curvature = objective, Curvature(objective, columns, shape)
-        self.method = ProximalNewton(self.curvature) if objective.penalty.l1 else Lbfgs(self.curvature)
+        self.method = (
+            ProximalNewton(self.curvature) if objective.penalty.l1 else Lbfgs(self.curvature)
+        )
         self.stretch = 1.0
 
     def roughly(self, here: Evaluation, enough: float) -> Steps[Array]:
@@ -43,13 +45,17 @@ class Descent:
             here = there
         return here.theta
 
-    def minimise(self, here: Evaluation, tol: float, aim: float, max_iter: int, report: Callable[[], object]) -> Steps[Result]:
+    def minimise(
+        self, here: Evaluation, tol: float, aim: float, max_iter: int, report: Callable[[], object]
+    ) -> Steps[Result]:
         """Go on to a relative gap of `aim` if rounding allows. Reaching `tol` is convergence."""
         objective, curvature = self.objective, self.curvature
         values, gaps, confirmed = [here.value], [], np.inf
         tol, stop, within_tol = max(tol, ROUNDING), Stop.ITERATIONS, False
         while True:
-            if not any(objective.penalty) and here.value < 1e-9:  # weights average 1: no row is wrong
+            if (
+                not any(objective.penalty) and here.value < 1e-9
+            ):  # weights average 1: no row is wrong
                 stop = Stop.SEPARATION
                 break
             step, gap = self._propose(here)
@@ -64,7 +70,13 @@ class Descent:
                 done = done and not curvature.climb_to_confirm(len(values))
             elif not done and gap <= tol / 4:
                 # A few more passes may reach the duality gap sooner than a Hessian would confirm.
-                soon = bound < 1e3 * aim and curvature.price > 3 and curvature.age < 1.9 * curvature.price
+                soon = (
+                    bound < 1e3 * aim
+                    and curvature.price > 3
+                    and curvature.age < 1.9 * curvature.price
+                )
+                if not any(objective.penalty):  # a few rows may be separated, and must be seen
+                    curvature.take_all_rows()
                 if not (curvature.is_fresh(here) or soon):
                     step, gap = self._propose(here, renew=True)
                     if gap > tol / 4:
@@ -114,8 +126,15 @@ class Descent:
         # Far from the optimum, curvature falls along a Newton step, so the step is too short.
         # How far the last one fell short says how much to lengthen this one.
         curvature, rate = self.curvature, 2 * gap * here.value
-        newton = curvature.trusted and curvature.is_fresh(here) and gap > 1e-3 and not self.objective.penalty.l1
-        there = yield from search_line(self.objective, here, step, -rate, self.stretch if newton else 1.0)
+        newton = (
+            curvature.trusted
+            and curvature.is_fresh(here)
+            and gap > 1e-3
+            and not self.objective.penalty.l1
+        )
+        there = yield from search_line(
+            self.objective, here, step, -rate, self.stretch if newton else 1.0
+        )
         curvature.count_step()
         if there is not None:
             if newton:
@@ -129,7 +148,10 @@ class Descent:
         l1, l2 = self.objective.penalty
         if not l2:
             return np.inf
-        slope, coef = centred(here.gradient, self.curvature.preconditioner.means)[:-1], here.theta[:-1]
+        slope, coef = (
+            centred(here.gradient, self.curvature.preconditioner.means)[:-1],
+            here.theta[:-1],
+        )
         if l1:
             slope += np.where(coef == 0, np.clip(-slope, -l1, l1), l1 * np.sign(coef))
         shift = float(here.gradient[-1] @ (here.gradient[-1] / (here.curvature + 1e-280)))

@@ -18,14 +18,29 @@ from fastlogit.solvers.result import Result, Stop
 
 
 def ascend(
-    objective: Objective, intercept: Array, centre: Array | None, mean_norm: float, tol: float, max_iter: int, report: Callable[[], object]
+    objective: Objective,
+    intercept: Array,
+    centre: Array | None,
+    mean_norm: float,
+    tol: float,
+    max_iter: int,
+    report: Callable[[], object],
 ) -> Steps[Result]:
     """`centre` is taken from dense rows; `mean_norm` is about the mean squared norm of a row."""
     rows, l2, k = objective.rows, objective.penalty.l2, objective.task.n_scores
     n_rows, n_cols = rows.layout[:2]
     coef = np.zeros((n_cols, k) if centre is None else (k, n_cols))
     bias = 0.1 * mean_norm * objective.fit_intercept
-    dual = Dual(objective.task, l2, bias, centre, coef, intercept.copy(), np.empty((n_rows, k)), np.full(n_rows, -1.0))
+    dual = Dual(
+        objective.task,
+        l2,
+        bias,
+        centre,
+        coef,
+        intercept.copy(),
+        np.empty((n_rows, k)),
+        np.full(n_rows, -1.0),
+    )
     values: list[float] = []
     gaps: list[float] = []
     stop = Stop.ITERATIONS

@@ -34,14 +34,18 @@ class Solver:
     report: Callable[[], object]
     _thinned: dict[int, Rows] = field(default_factory=dict)
 
-    def solve(self, task: Task, totals: Array, penalty: Penalty, start: Array | None = None) -> Steps[Result]:
+    def solve(
+        self, task: Task, totals: Array, penalty: Penalty, start: Array | None = None
+    ) -> Steps[Result]:
         """`totals` is each class's weight. The start and the result are (d + 1, k) points."""
         present, starts = np.flatnonzero(totals), [] if start is None else [start]
         objective = Objective(self.rows, task, penalty, self.fit_intercept)
         logs = np.log(totals[present]) * self.fit_intercept
         intercepts = logs[1:] - logs[0] if task.n_scores == 1 else logs - logs.mean()
         if len(present) == len(totals) and self._suits_dual(objective):
-            result = yield from dual.ascend(objective, intercepts, *self._row_norms, self.tol, self.max_iter, self.report)
+            result = yield from dual.ascend(
+                objective, intercepts, *self._row_norms, self.tol, self.max_iter, self.report
+            )
             if result.stop == Stop.CONVERGED:
                 return result
             starts += [result.theta] * bool(np.isfinite(result.theta).all())
@@ -56,11 +60,24 @@ class Solver:
         if len(present) == 1 or n_columns == 0:
             result = Result(null, Stop.CONVERGED, [null_value])
         else:
-            result = yield from self._descend(objective, null, null_value, starts, totals[present].min())
-        point = objective.expand(result.theta) if len(present) > 1 else np.zeros((self.rows.layout.n_cols + 1, task.n_scores))
+            result = yield from self._descend(
+                objective, null, null_value, starts, totals[present].min()
+            )
+        point = (
+            objective.expand(result.theta)
+            if len(present) > 1
+            else np.zeros((self.rows.layout.n_cols + 1, task.n_scores))
+        )
         return result._replace(theta=settle_absent(point, totals))
 
-    def _descend(self, objective: Objective, null: Array, null_value: float, starts: list[Array], rarest: float) -> Steps[Result]:
+    def _descend(
+        self,
+        objective: Objective,
+        null: Array,
+        null_value: float,
+        starts: list[Array],
+        rarest: float,
+    ) -> Steps[Result]:
         small = self.rows.layout.n_rows * null.size**2 <= SMALL
         objective.precise = small or self._needs_float64
         starts = [objective.restrict(start).copy() for start in starts]
@@ -75,11 +92,17 @@ class Solver:
         descent = None if by_working_set else Descent(objective, self._columns, null.shape)
         here = yield from _best_start(objective, starts, null, null_value)
         if descent is None:
-            return (yield from working_set.minimise(objective, self._columns, here, self.tol, self.max_iter, self.report))
+            return (
+                yield from working_set.minimise(
+                    objective, self._columns, here, self.tol, self.max_iter, self.report
+                )
+            )
         aim = min(self.tol, 1e-22) if small else self.tol
         return (yield from descent.minimise(here, self.tol, aim, self.max_iter, self.report))
 
-    def _start_on_thinned(self, objective: Objective, null: Array, rarest: float, step: int) -> Steps[list[Array]]:
+    def _start_on_thinned(
+        self, objective: Objective, null: Array, rarest: float, step: int
+    ) -> Steps[list[Array]]:
         """A rough fit to one row in `step`, if they are enough to come close to the optimum."""
         layout, n_columns = self.rows.layout, len(null) - 1
         enough = layout.n_rows / step >= 12 * n_columns and rarest / step >= 3 * n_columns + 20
@@ -134,7 +157,9 @@ class Solver:
         return centre, float(np.sum(self._columns.variance + (self._columns.mean - centre) ** 2))
 
 
-def _best_start(objective: Objective, starts: list[Array], null: Array, null_value: float) -> Steps[Evaluation]:
+def _best_start(
+    objective: Objective, starts: list[Array], null: Array, null_value: float
+) -> Steps[Evaluation]:
     best = None
     for start in starts:
         here = yield from objective.evaluate(start)

@@ -50,14 +50,18 @@ class Hessians:
         step = objective.expand(step)
         if objective.scores is not None:
             step[-1, step[-1] == ABSENT] = 0
-        grams = objective.rows.sum(Block.fading_gram, position, self.columns.metric, share, frame, step)
+        grams = objective.rows.sum(
+            Block.fading_gram, position, self.columns.metric, share, frame, step
+        )
         if not grams:
             return 0.0
         scale = whole.factor.equilibration
         gram = self._free_part(self._kept_part(sum(grams), self.varying)).reshape(len(scale), -1)
         return float(np.trace(whole.factor.solve_unit(gram * scale * scale[:, None])))
 
-    def by_score(self, rung: Rung, position: Position, totals: Array, share: float, survey: bool) -> ByScore:
+    def by_score(
+        self, rung: Rung, position: Position, totals: Array, share: float, survey: bool
+    ) -> ByScore:
         """Without `survey`, the diagonal takes every row to have the mean curvature."""
         objective, l2 = self.objective, self.objective.penalty.l2
         totals = np.maximum(totals, 1e-12 * totals.max() + TINY)
@@ -76,8 +80,13 @@ class Hessians:
                 gram, centre, units, shift = self._gram(position, line, kept, share)
                 scatter = np.multiply.outer(-shift, gram[-1, :-1])
                 scatter += gram[:-1, :-1]
-                means[i, head], scatters[i, head] = centre + shift / units, np.abs(scatter.diagonal()) / units**2
-                scatter.ravel()[:: len(scatter) + 1] += self._ridge(gram.max, units) * len(totals) / len(lines)
+                means[i, head], scatters[i, head] = (
+                    centre + shift / units,
+                    np.abs(scatter.diagonal()) / units**2,
+                )
+                scatter.ravel()[:: len(scatter) + 1] += (
+                    self._ridge(gram.max, units) * len(totals) / len(lines)
+                )
                 factors.append(Factor(scatter, units, self.float32))
                 del factors[-1].unit
 
@@ -85,12 +94,19 @@ class Hessians:
         np.multiply(scatters.T, totals / totals.sum() if position.pooled else 1, out=diagonal[:-1])
         diagonal[:-1] += l2 or (self._ridge(totals.max, scale) / scale**2)[:, None]
         diagonal[-1] = totals
-        if rung == Rung.DIAGONAL and l2 and not self.layout.sparse and len(scale) > self.layout.n_rows:
+        if (
+            rung == Rung.DIAGONAL
+            and l2
+            and not self.layout.sparse
+            and len(scale) > self.layout.n_rows
+        ):
             # With more columns than rows, unequal scaling leads out of the span of the rows, into
             # directions that only the penalty curves. So small differences are ignored.
             coef = diagonal[:-1]
             coef[:] = np.clip(np.median(coef, axis=0), coef / 8, coef * 8)
-        return ByScore(np.ascontiguousarray(means.T), np.reciprocal(diagonal, out=diagonal), head, factors)
+        return ByScore(
+            np.ascontiguousarray(means.T), np.reciprocal(diagonal, out=diagonal), head, factors
+        )
 
     def _ridge(self, total: Any, scale: Array) -> Any:
         """The penalty's curvature; or a floor, for a column that is constant on the rows that weigh."""
@@ -117,7 +133,9 @@ class Hessians:
         scores = self.objective.scores
         return gram if scores is None else gram[scores][:, :, scores]
 
-    def _gram(self, position: Position, line: int | None, kept: Any, share: float) -> tuple[Array, ...]:
+    def _gram(
+        self, position: Position, line: int | None, kept: Any, share: float
+    ) -> tuple[Array, ...]:
         """A Gram matrix on the kept columns, their centre and scale, and their means in that frame."""
         objective = self.objective
         for attempts_left in (2, 1, 0):
@@ -131,19 +149,29 @@ class Hessians:
             # A column that is constant on these rows is left as it is: collinear with the intercept.
             scatter = 1 - shift * sums / (pooled.diagonal()[:-1] + TINY)
             far = (scatter < 1e-3) & (scatter > (1e-5 if self.float32 else 1e-13))
-            if not (attempts_left and far.any()) or not (far := far & (self.columns.stored[kept] == 1)).any():
+            if (
+                not (attempts_left and far.any())
+                or not (far := far & (self.columns.stored[kept] == 1)).any()
+            ):
                 break
             self.centre = self.centre.copy()
             self.centre[kept] = centre + far * shift / scale
         return gram, centre, scale, shift
 
-    def _diagonal(self, position: Position, line: int, total: float, survey: bool) -> tuple[Array, Array]:
+    def _diagonal(
+        self, position: Position, line: int, total: float, survey: bool
+    ) -> tuple[Array, Array]:
         if survey:
-            total, *sums = self.objective.rows.sum(Block.curvature_survey, position, line, self.centre)
+            total, *sums = self.objective.rows.sum(
+                Block.curvature_survey, position, line, self.centre
+            )
             sums = [None if part is None else part[self.varying] for part in sums]
             means, scatter = mean_and_scatter(total + TINY, self.centre[self.varying], *sums)
         else:
-            means, scatter = self.columns.mean[self.varying], total * self.columns.variance[self.varying]
+            means, scatter = (
+                self.columns.mean[self.varying],
+                total * self.columns.variance[self.varying],
+            )
         if self.objective.fit_intercept:
             return means, scatter
         return np.zeros_like(means), scatter + total * means**2

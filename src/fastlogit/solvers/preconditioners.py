@@ -41,9 +41,13 @@ class Factor:
         float32 = self.lower.dtype == np.float32
         size = np.abs(right).max() + TINY if float32 else 1.0
         if right.ndim == 2:
-            return (lapack.spotrs if float32 else lapack.dpotrs)(self.lower, right / size, 1)[0] * np.float64(size)
+            return (lapack.spotrs if float32 else lapack.dpotrs)(self.lower, right / size, 1)[
+                0
+            ] * np.float64(size)
         solve = blas.strsv if float32 else blas.dtrsv
-        return solve(self.lower, solve(self.lower, right / size, lower=1), lower=1, trans=1) * np.float64(size)
+        return solve(
+            self.lower, solve(self.lower, right / size, lower=1), lower=1, trans=1
+        ) * np.float64(size)
 
     def solve(self, right: Array) -> Array:
         return self.scale * self.solve_unit(self.scale * right)
@@ -88,7 +92,9 @@ class Whole(NamedTuple):
 
     def solve(self, gradient: Array) -> Array:
         step = self.factor.solve(centred(gradient, self.origin).ravel("F"))
-        return level(uncentre(np.ascontiguousarray(step.reshape(gradient.shape, order="F")), self.origin))
+        return level(
+            uncentre(np.ascontiguousarray(step.reshape(gradient.shape, order="F")), self.origin)
+        )
 
 
 class ByScore(NamedTuple):

@@ -30,7 +30,9 @@ class ProximalNewton:
         hessian = factor.unit if self.updated is None else self.updated
         predicted = hessian @ step
         if (along := change @ step) > 1e-3 * (expected := predicted @ step) > 0:
-            self.updated = hessian + np.stack([change / along, -predicted / expected]).T @ np.stack([change, predicted])
+            self.updated = hessian + np.stack([change / along, -predicted / expected]).T @ np.stack(
+                [change, predicted]
+            )
 
     def propose(self, here: Evaluation) -> tuple[Array, float]:
         """A step to subtract, and the objective's rate of descent along it."""
@@ -70,6 +72,8 @@ def minimise_model(hessian: Array, gradient: Array, start: Array, weights: Array
             move[first] = -x[free[first]]
         x[free] += move
         slope += move @ hessian[free]
-        if not crossing.size and np.all((np.abs(slope) <= weights * (1 + 1e-9)) | (x != 0) | (weights == 0)):
+        if not crossing.size and np.all(
+            (np.abs(slope) <= weights * (1 + 1e-9)) | (x != 0) | (weights == 0)
+        ):
             break
     return x

@@ -46,14 +46,22 @@ def hold_out(rows: Rows, fraction: float, seed: int) -> tuple[Rows, Rows]:
     return training, validation
 
 
-def run_epoch(state: State, rows: Rows, tasks: Sequence[Task], schedule: Schedule, seed: int, warm_up: bool) -> State:
+def run_epoch(
+    state: State, rows: Rows, tasks: Sequence[Task], schedule: Schedule, seed: int, warm_up: bool
+) -> State:
     """`warm_up` takes the log loss in place of the absolute error, which is flat far from its optimum."""
     adaptive, n_rows = schedule.eta0 is None, state.rows_observed
     batch, densify, float32 = schedule.batch_size, False, False
-    if batch is None:  # the steps that an epoch needs, and the rows that repay one, both grow with n
+    if (
+        batch is None
+    ):  # the steps that an epoch needs, and the rows that repay one, both grow with n
         batch = min(256, max(1, int(math.sqrt(n_rows) / 3))) if adaptive else 1
         batch = batch // 8 * 8 or batch
-    if adaptive and n_rows > FEW_ROWS and not (isinstance(rows, Block) and rows.X.shape[0] <= FEW_ROWS):
+    if (
+        adaptive
+        and n_rows > FEW_ROWS
+        and not (isinstance(rows, Block) and rows.X.shape[0] <= FEW_ROWS)
+    ):
         layout = rows.layout
         densify = layout.sparse and layout.n_cols * layout.n_rows <= 4 * layout.n_values
         if layout.sparse and not densify and schedule.batch_size is None:
@@ -62,7 +70,14 @@ def run_epoch(state: State, rows: Rows, tasks: Sequence[Task], schedule: Schedul
     state.loss = 0
     absolute = schedule.absolute and not (warm_up and adaptive)
     settings = batch, schedule.shuffle, seed, densify, float32
-    return rows.relay(Block.train, state, seed + int(state.rows_stepped) if schedule.shuffle else None, tasks, absolute, *settings)
+    return rows.relay(
+        Block.train,
+        state,
+        seed + int(state.rows_stepped) if schedule.shuffle else None,
+        tasks,
+        absolute,
+        *settings,
+    )
 
 
 def descend(
@@ -89,24 +104,34 @@ def descend(
             values.append(state.loss / rows.layout.n_rows)
             continue
         point = state.coefficients()
-        watched = mean_loss(rows, tasks, point, schedule.absolute, precise) + schedule.penalty.value(point[:-1])
+        watched = mean_loss(
+            rows, tasks, point, schedule.absolute, precise
+        ) + schedule.penalty.value(point[:-1])
         values.append(watched)
         if held_out is not None:
             watched = mean_loss(held_out, tasks, point, schedule.absolute, precise)
         if not lowest or watched < lowest[-1]:
             best = point
         lowest.append(min([watched, *lowest[-1:]]))
-        if not (schedule.absolute or any(schedule.penalty)) and patience.tol and values[-1] * rows.layout.n_rows < 0.01:
+        if (
+            not (schedule.absolute or any(schedule.penalty))
+            and patience.tol
+            and values[-1] * rows.layout.n_rows < 0.01
+        ):
             stop = Stop.SEPARATION
             break
         # The averaged model closes its gap like 1 / epochs, so the gain over the latter half of
         # the run is about the gap that is left. The other two measures have no minimum to reach.
         by_epoch = held_out is not None or schedule.absolute
         earlier = lowest[max(0, len(lowest) - 2) if by_epoch else (len(lowest) - 1) // 2]
-        enough = (patience.tol or 0) * (lowest[-1] + 1e-3) / (10 if held_out is None and by_epoch else 1)
+        enough = (
+            (patience.tol or 0) * (lowest[-1] + 1e-3) / (10 if held_out is None and by_epoch else 1)
+        )
         quiet = patience.tol is not None and epoch > n_warm and earlier - lowest[-1] <= enough
         n_quiet = n_quiet + 1 if quiet else 0
         if n_quiet >= patience.n_iter_no_change:
             stop = Stop.CONVERGED
             break
-    return state, Result(best if held_out is not None and best is not None else state.coefficients(), stop, values)
+    return state, Result(
+        best if held_out is not None and best is not None else state.coefficients(), stop, values
+    )

@@ -20,7 +20,12 @@ from fastlogit.solvers.result import Result, Stop
 
 
 def minimise(
-    objective: Objective, columns: Columns, here: Evaluation, tol: float, max_iter: int, report: Callable[[], object]
+    objective: Objective,
+    columns: Columns,
+    here: Evaluation,
+    tol: float,
+    max_iter: int,
+    report: Callable[[], object],
 ) -> Steps[Result]:
     """Stops when two steps in a row, with no column left out, each promise far less than `tol`."""
     values: list[float] = []
@@ -30,10 +35,15 @@ def minimise(
         chosen, complete = _choose(here, objective.penalty.l1, columns.variance[varying])
         part = np.append(chosen, -1)
         step = np.zeros_like(here.theta)
-        step[part] = _newton_step(objective, columns, here, part, varying[chosen], effort, tol * here.value / 10)
+        step[part] = _newton_step(
+            objective, columns, here, part, varying[chosen], effort, tol * here.value / 10
+        )
         rate = descent_rate(here, step, objective.penalty.l1)
         # Where a row with huge values dominates the model, the rate is small but the slopes are not.
-        level = _excess(here.gradient, here.theta, objective.penalty.l1)[:-1].max() <= 30 * tol**0.5 * objective.penalty.l1
+        level = (
+            _excess(here.gradient, here.theta, objective.penalty.l1)[:-1].max()
+            <= 30 * tol**0.5 * objective.penalty.l1
+        )
         small = complete and rate <= (max(tol, 1e-14) if level else 1e-14) * here.value
         n_small = n_small + 1 if small else 0
         there = (yield from search_line(objective, here, step, -rate)) if rate > 0 else None
@@ -45,7 +55,11 @@ def minimise(
             here = there
             values.append(here.value)
             report()
-        if there is None or (small and (n_small > 1 or rate < last_rate / 10) and rate < last_rate / 3) or (small and rate <= tol / 30 * here.value):
+        if (
+            there is None
+            or (small and (n_small > 1 or rate < last_rate / 10) and rate < last_rate / 3)
+            or (small and rate <= tol / 30 * here.value)
+        ):
             stop = Stop.CONVERGED if small else Stop.ROUNDING
             break
         if complete and rate > last_rate / 3 and rate < 1e-2 * here.value:
@@ -56,7 +70,9 @@ def minimise(
 
 def _excess(gradient: Array, theta: Array, l1: float) -> Array:
     """The slope that the L1 penalty does not balance. It is 0 at the optimum."""
-    return np.where(theta == 0, np.maximum(np.abs(gradient) - l1, 0), np.abs(gradient + l1 * np.sign(theta)))
+    return np.where(
+        theta == 0, np.maximum(np.abs(gradient) - l1, 0), np.abs(gradient + l1 * np.sign(theta))
+    )
 
 
 def _choose(here: Evaluation, l1: float, variance: Array) -> tuple[Array, bool]:
@@ -73,16 +89,28 @@ def _choose(here: Evaluation, l1: float, variance: Array) -> tuple[Array, bool]:
     return np.flatnonzero(used), complete
 
 
-def _newton_step(objective: Objective, columns: Columns, here: Evaluation, part: Array, kept: Array, effort: float, enough: float) -> Array:
+def _newton_step(
+    objective: Objective,
+    columns: Columns,
+    here: Evaluation,
+    part: Array,
+    kept: Array,
+    effort: float,
+    enough: float,
+) -> Array:
     layout, (l1, l2) = objective.rows.layout, objective.penalty
     share = effort * 6 * max(np.count_nonzero(here.theta), len(kept), 200) / layout.n_rows
-    samples = objective.rows.sum(Block.gather, here.position, columns.metric, share if share < 0.6 else 1.0, kept)
+    samples = objective.rows.sum(
+        Block.gather, here.position, columns.metric, share if share < 0.6 else 1.0, kept
+    )
     X = sparse.vstack([X for X, _, _ in samples], "csc") if len(samples) > 1 else samples[0][0]
     weights, proba = (np.concatenate([sample[i] for sample in samples]) for i in (1, 2))
     if objective.task.n_scores == 1:
         weights, proba = (weights * proba[:, 0] * proba[:, 1])[None], None
     else:
-        proba = np.ascontiguousarray(proba.T if objective.scores is None else proba.T[objective.scores])
+        proba = np.ascontiguousarray(
+            proba.T if objective.scores is None else proba.T[objective.scores]
+        )
         weights = weights * proba
 
     # Centring fills a column in, which costs little if most rows store it already.
@@ -102,7 +130,24 @@ def _newton_step(objective: Objective, columns: Columns, here: Evaluation, part:
     excess[:-1] += min(l1, np.median(excess))
     excess[-1] = np.abs(gradient[-1])
     reach = np.sqrt((columns.variance[kept] + columns.mean[kept] ** 2) / columns.stored[kept])
-    ridges = excess * np.append(np.where(means != 0, np.sqrt(columns.variance[kept]), reach), 1)[:, None] / 3
+    ridges = (
+        excess
+        * np.append(np.where(means != 0, np.sqrt(columns.variance[kept]), reach), 1)[:, None]
+        / 3
+    )
     ridges[:-1] += l2
-    descend_columns(X, means, weights, proba, gradient, end, l1, ridges, objective.fit_intercept, 1e-2 / effort**2, enough, int(200 * effort))
+    descend_columns(
+        X,
+        means,
+        weights,
+        proba,
+        gradient,
+        end,
+        l1,
+        ridges,
+        objective.fit_intercept,
+        1e-2 / effort**2,
+        enough,
+        int(200 * effort),
+    )
     return uncentre(start - end, means[:, None])
