@@ -13,8 +13,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastlogit._kernels.vectors import add, dot
-from fastlogit.rows.block import Block, Dual, Position
+from fastlogit.rows.block import Block
 from fastlogit.rows.interface import Rows, Task
+from fastlogit.rows.requests import Dual, Position
 
 T = TypeVar("T")
 Array = NDArray[Any]

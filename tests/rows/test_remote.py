@@ -7,14 +7,15 @@ from functools import partial
 import dask.threaded
 import numpy as np
 import pytest
-from fastlogit._kernels.runtime import limit_threads, max_threads
-from fastlogit._kernels.state import State
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.sparse import csr_array
 
-from fastlogit.rows import remote
-from fastlogit.rows.block import Block, Position
+from fastlogit._kernels.runtime import limit_threads, max_threads
+from fastlogit._kernels.state import State
+from fastlogit.rows import derive, remote
+from fastlogit.rows.block import Block
 from fastlogit.rows.interface import Task
+from fastlogit.rows.requests import Position
 
 X = np.random.default_rng(0).normal(size=(600, 4))
 Y = (X[:, 0] > 0).astype(np.uint8)
@@ -63,9 +64,9 @@ def test_the_tree_ignores_how_blocks_are_grouped(n_blocks):
 
 
 def test_blocks_that_map_empties_are_skipped():
-    rows = spread([1, 2, 300]).map(Block.part, 0.1, 0, True)
+    rows = spread([1, 2, 300]).map(derive.part, 0.1, 0, True)
     assert rows.relay(note_size, [], None) == [30, 30]
-    assert rows.map(Block.thinned, 2).layout.n_rows == 30
+    assert rows.map(derive.thinned, 2).layout.n_rows == 30
 
 
 def test_a_seed_shuffles_mixed_blocks_whole():
@@ -99,7 +100,7 @@ def test_duplicates_are_merged_in_a_copy_and_unsorted_rows_are_shared():
 def test_a_shard_weighs_its_rows_and_travels_without_its_cache():
     shard = remote.make_shard(X, [Y], None)
     size = len(pickle.dumps(shard))
-    shard.after([("thinned", Block.thinned, (2,))])
+    shard.after([("thinned", derive.thinned, (2,))])
     assert len(pickle.dumps(shard)) == size
     assert remote.sizeof(shard) >= X.nbytes
 

@@ -18,6 +18,7 @@ from fastlogit.estimators.tables import is_dask
 from fastlogit.estimators.training import Data, Problem, load, locating_bad_values, pose
 from fastlogit.functions.hamming import hamming_loss
 from fastlogit.objective import Array, Penalty, Steps, run_together
+from fastlogit.rows import derive
 from fastlogit.rows.block import Block
 from fastlogit.solvers.blas import single_threaded_blas
 from fastlogit.solvers.exact import Solver
@@ -213,7 +214,7 @@ random_state, verbose
         report: Callable[[], object],
     ) -> Array:
         """Results with shape (fold, l1_ratio, problem, C)."""
-        data = data._replace(rows=_block(data).folded(trains))
+        data = data._replace(rows=derive.folded(_block(data), trains))
         rows, folds = pose(data, self.class_weight, self.multi_class, len(trains), strict=False)
         solver = Solver(rows, self.fit_intercept, self.tol, self.max_iter, lambda: None)
         paths = run_together(

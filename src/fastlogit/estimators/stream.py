@@ -8,6 +8,7 @@ import numpy as np
 from fastlogit._kernels.state import State
 from fastlogit.estimators.training import Data, class_factors, label_tasks, split_classes
 from fastlogit.objective import Array
+from fastlogit.rows import derive
 from fastlogit.rows.block import Block
 from fastlogit.rows.interface import Task
 from fastlogit.solvers import sgd
@@ -78,7 +79,7 @@ class Stream:
         scales = (self.state.rows_observed + rows.X.shape[0]) / np.maximum(totals, 1e-290)
         if rows.weights[0] is None:
             rows = Block(rows.X, rows.labels, [np.ones(rows.X.shape[0])])
-        rows = rows.reweighted(
-            [(task, factors * scale) for task, scale in zip(by_label, scales, strict=False)]
+        rows = derive.reweighted(
+            rows, [(task, factors * scale) for task, scale in zip(by_label, scales, strict=False)]
         )
         return rows, [task._replace(weight=task.label) for task in self.tasks], totals

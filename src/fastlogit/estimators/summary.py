@@ -14,8 +14,10 @@ from fastlogit.estimators.report import Summary
 from fastlogit.estimators.tables import is_dask
 from fastlogit.estimators.training import Data, Problem, load, locating_bad_values, pose
 from fastlogit.objective import Array
-from fastlogit.rows.block import Block, Frame, Position
+from fastlogit.rows import sampling
+from fastlogit.rows.block import Block
 from fastlogit.rows.interface import Rows
+from fastlogit.rows.requests import Frame, Position
 from fastlogit.solvers.columns import Columns, mean_and_scatter, survey_columns
 
 if TYPE_CHECKING:
@@ -194,7 +196,7 @@ class Information:
         )
 
     def _hessian(self, position: Position) -> Array:
-        gram = self.rows.sum(Block.gram, position, None, None, 1.0, self.frame)
+        gram = self.rows.sum(sampling.gram, position, None, None, 1.0, self.frame)
         blocks = gram[None, None] if gram.ndim == 2 else gram[1:, :, 1:].swapaxes(1, 2)
         if self.basis is not None:
             blocks = self.basis.T @ blocks @ self.basis

@@ -10,6 +10,7 @@ from fastlogit._kernels.arrays import NotFinite
 from fastlogit.estimators.labels import as_labels, encode, find_classes
 from fastlogit.estimators.tables import as_features, feature_names, is_dask, not_finite_error
 from fastlogit.objective import Array
+from fastlogit.rows import derive
 from fastlogit.rows.block import Block
 from fastlogit.rows.inputs import check_weights
 from fastlogit.rows.interface import Rows, Task
@@ -121,7 +122,7 @@ def pose(
                 ]
             else:
                 problems[-1].append(Problem(task, totals, unit))
-    return rows.map(Block.reweighted, reweighting), problems
+    return rows.map(derive.reweighted, reweighting), problems
 
 
 def locate_not_finite(rows: Rows, names: Array | None) -> ValueError:

@@ -115,7 +115,7 @@ def cross_entropy_grad(
             raise ValueError("out must be a writeable NumPy array of floats.")
         if _squeezed(out).shape != _squeezed(logits).shape:
             raise ValueError(f"out has shape {out.shape}, but logits have shape {logits.shape}.")
-        overlaps = any(np.may_share_memory(out, a) for a in (y, logits, sample_weight))  # type: ignore[arg-type]
+        overlaps = any(np.may_share_memory(out, a) for a in (y, logits, sample_weight))
         if out.dtype == dtype and out.flags.carray and not overlaps:
             return _mean_loss(y, logits, sample_weight, out), out
     gradient = np.empty(logits.shape, dtype)

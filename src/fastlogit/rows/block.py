@@ -1,14 +1,11 @@
-"""Rows held by this process, dense or CSR, and the operations that solvers run on them."""
+"""Rows held by this process, dense or CSR, and the passes that solvers run over them."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property, partial
-from itertools import combinations
-from typing import Any, NamedTuple, TypeVar
+from dataclasses import replace
+from functools import cached_property
+from typing import Any, TypeVar
 
 import numpy as np
-from numpy.typing import NDArray
-from scipy.sparse import csc_array, vstack
 
 from fastlogit._kernels import moments, passes
 from fastlogit._kernels.arrays import DuplicateEntries, Matrix, Problems
@@ -18,64 +15,11 @@ from fastlogit._kernels.logits import summarise
 from fastlogit._kernels.passes import Link
 from fastlogit._kernels.state import State
 from fastlogit._kernels.ufuncs import log_sigmoid
-from fastlogit.rows.inputs import as_matrix, find_not_finite, is_mapped
+from fastlogit.rows.inputs import find_not_finite, is_mapped
 from fastlogit.rows.interface import Layout, Task
+from fastlogit.rows.requests import Array, Dual, Metric, Position
 
 T = TypeVar("T")
-Array = NDArray[Any]
-RUN = 32  # neighbouring rows that stay together when rows are thinned
-
-
-@dataclass(eq=False)
-class Position:
-    """A task at some coefficients: (d + 1, k), the intercepts last."""
-
-    task: Task
-    point: Array
-    precise: bool  # float64 arithmetic, even for narrow rows
-    pooled: bool = False  # one curvature a row, summed over the scores
-    curvature: Array | None = None  # of local rows, kept from the pass at this position
-
-    def same_as(self, other: "Position") -> bool:
-        settings = (self.task, self.precise, self.pooled) == (
-            other.task,
-            other.precise,
-            other.pooled,
-        )
-        return self is other or (settings and np.array_equal(self.point, other.point))
-
-
-@dataclass(eq=False)
-class Dual:
-    """The state of dual coordinate ascent on a task, which each sweep updates: see fl_dual."""
-
-    task: Task
-    l2: float
-    bias: float
-    centre: Array | None
-    coef: Array
-    intercept: Array
-    logits: Array
-    norms: Array
-    negligible: float = 0.0
-    sweep: int = 0  # seeds the order of the rows
-
-
-class Metric(NamedTuple):
-    """The squared norm sum(min(precision * (x - centre)^2, cap)), which finds unusual rows."""
-
-    centre: Array
-    precision: Array
-    cap: float
-
-
-class Frame(NamedTuple):
-    """Standardised coordinates (x - centre) * scale for a Gram matrix: see fl_gram."""
-
-    centre: Array
-    scale: Array
-    position: Array | None
-    float32: bool
 
 
 class Block:
@@ -122,45 +66,9 @@ class Block:
     def map(self, operation: Callable[..., "Block"], *args: Any) -> "Block":
         return operation(self, *args)
 
-    def thinned(self, step: int) -> "Block":
-        """About one row in `step`, spread evenly."""
-        n_rows = self.matrix.shape[0]
-        run = max(1, min(RUN, n_rows // step // 64))
-        positions = (np.arange(0, n_rows, run * step)[:, None] + np.arange(run)).ravel()
-        return self.subset(positions[positions < n_rows])
-
     def subset(self, positions: Array) -> "Block":
         index = positions if self.index is None else self.index[positions]
         return Block(self.X, self.labels, self.weights, index, self.alone)
-
-    def part(self, fraction: float, seed: int, held_out: bool) -> "Block":
-        """A random fraction of each class, or the rest."""
-        labels = self.visited(self.labels[0])
-        shuffled = np.random.default_rng(seed).permutation(len(labels))
-        order = shuffled[np.argsort(labels[shuffled], kind="stable")]
-        taken = np.empty(len(labels), bool)
-        taken[order] = np.diff(np.floor(np.arange(len(labels) + 1) * fraction + 0.5)) > 0
-        return self.subset(np.flatnonzero(taken == held_out))
-
-    def folded(self, folds: Sequence[Array]) -> "Block":
-        """A vector of weights for each fold, which is 0 for the rows that it does not list."""
-        numbers, weights = np.arange(self.X.shape[0]), self.weights[0]
-        counts = (np.bincount(numbers[fold], minlength=len(numbers)) for fold in folds)
-        counts = (count.astype(np.min_scalar_type(count.max())) for count in counts)
-        return Block(
-            self.X,
-            self.labels,
-            [c if weights is None else c * weights.astype(np.float64) for c in counts],
-        )
-
-    def reweighted(self, factors: Sequence[tuple[Task, Array]]) -> "Block":
-        """A new vector of weights for each task: its present one, times a factor for each class."""
-        weights = []
-        for task, factor in factors:
-            old, labels = self.weights[task.weight], self.labels[task.label]
-            new = factor[0] if np.all(factor == factor[0]) else factor.take(labels)
-            weights.append(new * old if old is not None else new if new.ndim else None)
-        return Block(self.X, self.labels, weights, self.index, self.alone)
 
     def visited(self, vector: Array | None) -> Any:
         """A vector of labels or weights, for this block's rows alone."""
@@ -181,6 +89,28 @@ class Block:
             for i, (n_scores, label, positive, weight) in enumerate(tasks)
         ]
         return Problems(specs, self.matrix, absolute)
+
+    def curvature(self, position: Position) -> Array:
+        """Each row's curvature at a position: kept from the pass there, or found again."""
+        known = position if self.alone else self._latest
+        if known is not None and known.curvature is not None and known.same_as(position):
+            return known.curvature
+        curvature = self._curvature_buffer(position)
+        self._pass([position], False, False, [curvature])
+        self._keep_curvature(position, curvature)
+        return curvature
+
+    def norms_by(self, metric: Metric | None) -> Array:
+        """Each row's squared norm, kept from the last survey if that used the same metric."""
+        if metric is None:
+            return np.zeros(self.matrix.shape[0], np.float32)
+        known = self._norms and (
+            self._norms[0] is metric or np.array_equal(self._norms[0].precision, metric.precision)
+        )
+        if not known:
+            self.survey(metric.centre, metric)
+        assert self._norms is not None
+        return self._norms[1]
 
     # Operations
 
@@ -205,23 +135,14 @@ class Block:
         with np.errstate(all="ignore"):
             return float(values @ values) / max(1, len(values))
 
-    def copied(self, step: int) -> list["Block"]:
-        """One row in `step`, as a block of its own that is small enough to travel."""
-        rows = self.thinned(step)
-        labels, weights = (
-            list(map(rows.visited, vectors)) for vectors in (self.labels, self.weights)
-        )
-        return [Block(self.X[rows.index], labels, weights)]
-
     def first_row(self) -> list[Array]:
         row = 0 if self.index is None else self.index[0]
         if not self.matrix.sparse:
             return [self.X[row].astype(np.float64)]
-        return [
-            moments.survey(Matrix(self.X, np.array([row])), None, np.zeros(self.X.shape[1]))[
-                1
-            ].copy()
-        ]
+        _, sums, _ = moments.survey(
+            Matrix(self.X, np.array([row])), None, np.zeros(self.X.shape[1])
+        )
+        return [sums.copy()]
 
     def evaluate(
         self, positions: Sequence[Position], absolute: bool = False, gradient: bool = True
@@ -254,66 +175,8 @@ class Block:
 
     def curvature_survey(self, position: Position, score: int, centre: Array) -> tuple[Any, ...]:
         """The total curvature of one score, and the column moments weighted by it."""
-        curvature = self._curvature(position)[score]
+        curvature = self.curvature(position)[score]
         return summarise(curvature)[0], *moments.survey(self.matrix, curvature, centre)
-
-    def sample(
-        self, position: Position, score: int | None, metric: Metric, share: float
-    ) -> tuple["Block", Array, Array]:
-        """A share of the rows, favouring those that matter most to a score's Hessian, or to all.
-
-        Returns the rows, their curvatures, and the inverses of their chances of being taken.
-        """
-        curvatures = self._curvature(position)
-        curvature = (
-            curvatures.sum(axis=0)
-            if score is None and len(curvatures) > 1
-            else curvatures[score or 0]
-        )
-        if share >= 1:
-            return self, curvature, np.ones(len(curvature))
-        positions, boosts = moments.sample(
-            curvature, self._norms_by(metric), max(share * len(curvature), 8)
-        )
-        return self.subset(positions), curvature[positions], boosts
-
-    def gram(
-        self, position: Position, score: int | None, metric: Metric, share: float, frame: Frame
-    ) -> Array:
-        """An estimate, from a share of the rows, of one score's Hessian in a frame, or of all."""
-        rows, curvature, boosts = self.sample(position, score, metric, share)
-        return rows._gram(position, score, curvature, boosts, frame)
-
-    def fading_gram(
-        self, position: Position, metric: Metric, share: float, frame: Frame, step: Array
-    ) -> list[Array]:
-        """The part of `gram` from rows where subtracting `step` takes much of the curvature away."""
-        rows, curvature, boosts = self.sample(position, None, metric, share)
-        change = passes.predict(rows.matrix, step[:-1].T, step[-1], Link.SCORES)
-        fading = np.flatnonzero(
-            (np.abs(change[:, 0]) if change.shape[1] == 1 else np.ptp(change, axis=1)) > 0.3
-        )
-        if not fading.size:
-            return []
-        return [rows.subset(fading)._gram(position, None, curvature[fading], boosts[fading], frame)]
-
-    def gather(
-        self, position: Position, metric: Metric, share: float, columns: Array
-    ) -> list[tuple[Any, Array, Array]]:
-        """Some columns of a share of the rows, as CSC, with the rows' weights and probabilities."""
-        rows, _, boosts = self.sample(position, None, metric, share)
-        if rows.matrix.sparse:
-            X = (rows.X if rows.index is None else rows.X[rows.index])[:, columns].tocsc()
-            X.sum_duplicates()
-        else:
-            X = csc_array(
-                (
-                    rows.X[:, columns]
-                    if rows.index is None
-                    else rows.X[np.ix_(rows.index, columns)]
-                ).astype(np.float64)
-            )
-        return [(X, rows._boosted(position.task, boosts), rows.probabilities(position.point))]
 
     def log_likelihoods(self, point: Array, link: int) -> Array:
         """The log probability that a model gives each row's class; of many labels, the mean."""
@@ -323,46 +186,6 @@ class Block:
             return log_sigmoid(np.where(on, scores, -scores)).mean(axis=1)
         logs = passes.predict(self.matrix, point[:-1].T, point[-1], link, True)
         return logs[np.arange(len(logs)), self.visited(self.labels[0])]
-
-    def _norms_by(self, metric: Metric | None) -> Array:
-        if metric is None:
-            return np.zeros(self.matrix.shape[0], np.float32)
-        known = self._norms and (
-            self._norms[0] is metric or np.array_equal(self._norms[0].precision, metric.precision)
-        )
-        if not known:
-            self.survey(metric.centre, metric)
-        assert self._norms is not None
-        return self._norms[1]
-
-    def _boosted(self, task: Task, boosts: Array) -> Array:
-        weights = self.visited(self.weights[task.weight])
-        return boosts if weights is None else boosts * weights
-
-    def _gram(
-        self, position: Position, score: int | None, curvature: Array, boosts: Array, frame: Frame
-    ) -> Array:
-        """For all scores of a softmax together, the shape is (k, m + 1, k, m + 1).
-
-        Each pair of classes adds p_a p_b x x' to its two diagonal blocks and takes it from the
-        other two, so every weight is positive and nothing cancels.
-        """
-        if score is not None or position.task.n_scores == 1:
-            return moments.gram(self.matrix, curvature * boosts, *frame)
-        boosts, proba = self._boosted(position.task, boosts), self.probabilities(position.point).T
-        k, size = len(proba), len(frame.centre) + 1
-        hessian = np.zeros((k, size, k, size))
-        for a, b in combinations(range(k), 2):
-            pair = moments.gram(self.matrix, boosts * proba[a] * proba[b], *frame)
-            hessian[a, :, b] = hessian[b, :, a] = -pair
-            hessian[a, :, a] += pair
-            hessian[b, :, b] += pair
-        return hessian
-
-    def probabilities(self, point: Array) -> Array:
-        """Each class's probability; for a binary task, of both."""
-        link = Link.BINARY if point.shape[1] == 1 else Link.SOFTMAX
-        return passes.predict(self.matrix, point[:-1].T, point[-1], link)
 
     def not_finite(self) -> list[tuple[int, tuple[int, int, float] | None]]:
         """The block's number of rows, and its first NaN or infinity."""
@@ -375,7 +198,13 @@ class Block:
         state.observe(self.matrix, weights, total)
         return state
 
-    def train(self, state: State, tasks: Sequence[Task], absolute: bool, *settings: Any) -> State:
+    def train(
+        self,
+        state: State,
+        tasks: Sequence[Task],
+        absolute: bool,
+        settings: tuple[int, bool, int, bool, bool],
+    ) -> State:
         """Run an epoch of SGD: see run_epoch for the settings."""
         run_epoch(state, self.matrix, self.problems(tasks, absolute), *settings, is_mapped(self.X))
         return state
@@ -402,27 +231,3 @@ class Block:
             position.curvature = curvature
         else:
             self._latest = replace(position, curvature=curvature)
-
-    def _curvature(self, position: Position) -> Array:
-        known = position if self.alone else self._latest
-        if known is not None and known.curvature is not None and known.same_as(position):
-            return known.curvature
-        curvature = self._curvature_buffer(position)
-        self._pass([position], False, False, [curvature])
-        self._keep_curvature(position, curvature)
-        return curvature
-
-
-def joined(blocks: Sequence[Block]) -> Block:
-    """Whole blocks, one after the other."""
-    X = (partial(vstack, format="csr") if blocks[0].layout.sparse else np.concatenate)(
-        [b.X for b in blocks]
-    )
-    labels = [
-        np.concatenate(parts) for parts in zip(*(block.labels for block in blocks), strict=True)
-    ]
-    weights = [
-        None if parts[0] is None else np.concatenate(parts)
-        for parts in zip(*(b.weights for b in blocks), strict=True)
-    ]
-    return Block(as_matrix(X), labels, weights)

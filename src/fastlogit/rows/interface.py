@@ -27,7 +27,10 @@ class Layout(NamedTuple):
 
 
 class Rows(Protocol):
-    """Labelled, weighted rows in one or more blocks. An operation is a method of `Block`."""
+    """Labelled, weighted rows in one or more blocks.
+
+    An operation takes a block first: it is a method of `Block`, or is in `derive` or `sampling`.
+    """
 
     @property
     def layout(self) -> Layout: ...

@@ -21,6 +21,7 @@ from dask.sizeof import sizeof
 from dask.task_spec import DataNode, Task, TaskRef
 
 from fastlogit._kernels.runtime import limit_threads, max_threads
+from fastlogit.rows import derive
 from fastlogit.rows.block import Block
 from fastlogit.rows.interface import Layout
 
@@ -309,7 +310,7 @@ class RemoteRows:
     def map(self, operation: Callable[..., Block], *args: Any) -> "RemoteRows":
         steps = [*self._steps, (uuid4().hex, operation, args)]
         rows = RemoteRows(self.pool, [shard for shard, _ in self._filled], steps)
-        if operation is Block.reweighted:  # the same rows, which saves a round
+        if operation is derive.reweighted:  # the same rows, which saves a round
             rows._layouts = [layout for layout in self._layouts if layout.n_rows]
         return rows
 

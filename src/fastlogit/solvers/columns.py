@@ -6,8 +6,10 @@ import numpy as np
 
 from fastlogit._kernels.arrays import NotFinite
 from fastlogit.objective import Array
-from fastlogit.rows.block import Block, Metric
+from fastlogit.rows import derive
+from fastlogit.rows.block import Block
 from fastlogit.rows.interface import Rows
+from fastlogit.rows.requests import Metric
 
 WIDE = 6000  # sparse columns beyond which no Hessian covers them all, so rare ones need no care
 PREVIEW = 2048  # rows that give a first idea of each column
@@ -52,7 +54,7 @@ def survey_columns(rows: Rows) -> Columns:
     if layout.sparse and layout.n_cols > WIDE:
         return _survey(rows, _stored_throughout(rows), None)
     preview = rows.map(
-        Block.thinned,
+        derive.thinned,
         max(1, layout.n_rows // (PREVIEW if layout.n_rows > 4 * PREVIEW else PREVIEW // 4)),
     )
     columns = _survey(preview, preview.sum(Block.first_row)[0], None)
@@ -69,7 +71,7 @@ def survey_columns(rows: Rows) -> Columns:
 
 def _stored_throughout(rows: Rows) -> Array:
     """The first row's values in the columns that a few rows, far apart, all store."""
-    few = rows.map(Block.thinned, max(1, rows.layout.n_rows // 64))
+    few = rows.map(derive.thinned, max(1, rows.layout.n_rows // 64))
     first = few.sum(Block.first_row)[0]
     if np.abs(first).max() > 100:  # else no offset is large enough to cancel
         return first * (few.sum(Block.survey, first)[0] == few.layout.n_rows)

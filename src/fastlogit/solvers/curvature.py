@@ -69,11 +69,11 @@ class Curvature:
             self._climb(next_rung)
         elif self.preconditioner is not None:
             moved = (self._value - here.value) / here.value
+            # Renew once the steps taken have cost as much; later if the objective has moved little.
+            due = self.price * (0.7 if self.trusted else 1) * (1 if moved > 0.01 else 2)
             if self.age >= max(2 * self.price, 6) and self.rung > Rung.DIAGONAL:
                 self.try_harder()  # progress is slow though little changes
-            elif moved < 1e-3 or self.age < self.price * (0.7 if self.trusted else 1) * (
-                1 if moved > 0.01 else 2
-            ):
+            elif moved < 1e-3 or self.age < due:
                 return False
         self.renew(here)
         return True
@@ -97,9 +97,7 @@ class Curvature:
 
     def _climb(self, rung: Rung) -> None:
         self.rung, self.objective.pooled = rung, self.costs.pools(rung)
-        self.trusted = (
-            rung == Rung.WHOLE
-        )  # it sees every direction, so it can tell the distance left
+        self.trusted = rung == Rung.WHOLE  # it sees every direction, so it can tell the gap
         self.price = self.above[rung] / self.costs.step  # in steps
         self.above = {higher: cost for higher, cost in self.above.items() if higher > rung}
         self.age = self._steps_on_rung = 0

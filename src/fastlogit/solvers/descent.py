@@ -20,6 +20,9 @@ from fastlogit.solvers.proximal import ProximalNewton
 from fastlogit.solvers.result import Result, Stop
 
 ROUNDING = 1e-15  # a relative gap that float64 cannot tell from 0
+SEPARATED = 1e-9  # a total loss that leaves no row wrong, as weights average 1
+RUNAWAY = 1e-11  # a relative gap at which curvature that still fades means separation
+MAX_STRETCH = 1.7  # of a Newton step
 
 
 class Descent:
@@ -50,12 +53,13 @@ class Descent:
     ) -> Steps[Result]:
         """Go on to a relative gap of `aim` if rounding allows. Reaching `tol` is convergence."""
         objective, curvature = self.objective, self.curvature
-        values, gaps, confirmed = [here.value], [], np.inf
+        unpenalised = not any(objective.penalty)
+        values, gaps = [here.value], []
+        confirmed = np.inf  # the last gap that a fresh, whole Hessian put within tol
         tol, stop, within_tol = max(tol, ROUNDING), Stop.ITERATIONS, False
+        near = tol / 4  # a predicted gap is only an estimate, so it must leave a margin
         while True:
-            if (
-                not any(objective.penalty) and here.value < 1e-9
-            ):  # weights average 1: no row is wrong
+            if unpenalised and here.value < SEPARATED:
                 stop = Stop.SEPARATION
                 break
             step, gap = self._propose(here)
@@ -68,27 +72,27 @@ class Descent:
             if not done and not curvature.trusted:
                 done = _has_stalled(values, gaps, bound, max(aim, ROUNDING))
                 done = done and not curvature.climb_to_confirm(len(values))
-            elif not done and gap <= tol / 4:
+            elif not done and gap <= near:
                 # A few more passes may reach the duality gap sooner than a Hessian would confirm.
                 soon = (
                     bound < 1e3 * aim
                     and curvature.price > 3
                     and curvature.age < 1.9 * curvature.price
                 )
-                if not any(objective.penalty):  # a few rows may be separated, and must be seen
+                if unpenalised:  # a few rows may be separated, and must be seen
                     curvature.take_all_rows()
                 if not (curvature.is_fresh(here) or soon):
                     step, gap = self._propose(here, renew=True)
-                    if gap > tol / 4:
+                    if gap > near:
                         curvature.try_harder()
-                if curvature.is_fresh(here) and gap <= tol / 4:
-                    at_floor = gap > confirmed / 4 and gap < 1e-13
-                    if gap <= aim / 4 or gap > confirmed / 4 or len(values) > max_iter:
+                if curvature.is_fresh(here) and gap <= near:
+                    stuck = gap > confirmed / 4  # Newton steps should gain far more
+                    if gap <= aim / 4 or stuck or len(values) > max_iter:
                         fading = curvature.is_fading(here, step)
-                        if fading and not any(objective.penalty) and gap < 1e-11:
+                        if fading and unpenalised and gap < RUNAWAY:
                             stop = Stop.SEPARATION
                             break
-                        done = not fading or (at_floor and gap < ROUNDING)
+                        done = not fading or (stuck and gap < ROUNDING)
                     confirmed = gap
             if done and objective.penalty.l1 and np.any((here.theta == step) != (here.theta == 0)):
                 here = (yield from self._advance(here, step, gap)) or here  # settles the zeros
@@ -102,12 +106,13 @@ class Descent:
                 values.append(here.value)
                 report()
             elif not (objective.precise and curvature.is_fresh(here)):
+                # No progress. Before giving up, try float64 and a Hessian made here.
                 objective.precise = True
                 here = yield from objective.evaluate(here.theta)
                 self.method.forget()
                 curvature.renew(here)
             else:
-                stop = Stop.CONVERGED if gap <= tol / 4 else Stop.ROUNDING
+                stop = Stop.CONVERGED if gap <= near else Stop.ROUNDING
                 break
         return Result(here.theta, stop, values[1:] or values)
 
@@ -139,7 +144,7 @@ class Descent:
         if there is not None:
             if newton:
                 left = min(0.5, dot(there.gradient, step) / rate)
-                self.stretch = min(max(self.stretch / (1 - left), 1.0), 1.7)
+                self.stretch = min(max(self.stretch / (1 - left), 1.0), MAX_STRETCH)
             self.method.record(here, there)
         return there
 
@@ -159,7 +164,7 @@ class Descent:
 
 
 def _has_stalled(values: list[float], gaps: list[float], bound: float, aim: float) -> bool:
-    """A partial Hessian can miss flat directions. The closer the duality gap, the less they hide."""
+    """A partial Hessian can miss flat directions. A small duality gap limits what they hide."""
     if bound <= 30 * aim:
         window, margin = 3, 1.0
     else:

@@ -13,7 +13,7 @@ import numpy as np
 
 from fastlogit._kernels.vectors import dot
 from fastlogit.objective import Array, Objective, Steps
-from fastlogit.rows.block import Dual
+from fastlogit.rows.requests import Dual
 from fastlogit.solvers.result import Result, Stop
 
 

@@ -8,7 +8,8 @@ from functools import cached_property
 import numpy as np
 
 from fastlogit.objective import Array, Evaluation, Objective, Penalty, Steps
-from fastlogit.rows.block import Block, joined
+from fastlogit.rows import derive
+from fastlogit.rows.block import Block
 from fastlogit.rows.interface import Rows, Task
 from fastlogit.solvers import dual, working_set
 from fastlogit.solvers.columns import Columns, fits_float32, survey_columns
@@ -18,7 +19,8 @@ from fastlogit.solvers.result import Result, Stop
 
 SMALL = 1e7  # rows * parameters^2 up to which a problem is polished to rounding
 MAX_PROXIMAL = 1200  # parameters up to which an L1 problem gets the whole Hessian
-THINNING = 8
+THINNING = 8  # each rough fit has this many times the rows of the one that starts it
+POLISHED = 1e-22  # the relative gap that small problems aim for
 CERTAIN = 30.0  # the size of the intercept of a class with no rows, or with all of them
 MAX_FETCHED = 2**21  # values in a sample of remote rows
 
@@ -38,7 +40,8 @@ class Solver:
         self, task: Task, totals: Array, penalty: Penalty, start: Array | None = None
     ) -> Steps[Result]:
         """`totals` is each class's weight. The start and the result are (d + 1, k) points."""
-        present, starts = np.flatnonzero(totals), [] if start is None else [start]
+        present = np.flatnonzero(totals)
+        starts = [] if start is None else [start]
         objective = Objective(self.rows, task, penalty, self.fit_intercept)
         logs = np.log(totals[present]) * self.fit_intercept
         intercepts = logs[1:] - logs[0] if task.n_scores == 1 else logs - logs.mean()
@@ -48,7 +51,8 @@ class Solver:
             )
             if result.stop == Stop.CONVERGED:
                 return result
-            starts += [result.theta] * bool(np.isfinite(result.theta).all())
+            if np.isfinite(result.theta).all():
+                starts.append(result.theta)
 
         objective.columns = self._varying  # this checks X, whatever the labels are
         objective.scores = present if len(present) < task.n_scores else None
@@ -63,11 +67,10 @@ class Solver:
             result = yield from self._descend(
                 objective, null, null_value, starts, totals[present].min()
             )
-        point = (
-            objective.expand(result.theta)
-            if len(present) > 1
-            else np.zeros((self.rows.layout.n_cols + 1, task.n_scores))
-        )
+        if len(present) > 1:
+            point = objective.expand(result.theta)
+        else:
+            point = np.zeros((self.rows.layout.n_cols + 1, task.n_scores))
         return result._replace(theta=settle_absent(point, totals))
 
     def _descend(
@@ -97,7 +100,7 @@ class Solver:
                     objective, self._columns, here, self.tol, self.max_iter, self.report
                 )
             )
-        aim = min(self.tol, 1e-22) if small else self.tol
+        aim = min(self.tol, POLISHED) if small else self.tol
         return (yield from descent.minimise(here, self.tol, aim, self.max_iter, self.report))
 
     def _start_on_thinned(
@@ -106,7 +109,7 @@ class Solver:
         """A rough fit to one row in `step`, if they are enough to come close to the optimum."""
         layout, n_columns = self.rows.layout, len(null) - 1
         enough = layout.n_rows / step >= 12 * n_columns and rarest / step >= 3 * n_columns + 20
-        if not enough or layout.n_values / step < 4e4:
+        if not enough or layout.n_values / step < 4e4:  # on so few, overhead outweighs a pass
             return []
         if step not in self._thinned:
             self._thinned[step] = self._thin(step)
@@ -122,10 +125,10 @@ class Solver:
     def _thin(self, step: int) -> Rows:
         """Remote rows are sampled once and fitted here, which saves a round for every step."""
         if not self.rows.layout.latency:
-            return self.rows.map(Block.thinned, step)
+            return self.rows.map(derive.thinned, step)
         if step // THINNING in self._thinned:
-            return self._thinned[step // THINNING].map(Block.thinned, THINNING)
-        return joined(self.rows.sum(Block.copied, step))
+            return self._thinned[step // THINNING].map(derive.thinned, THINNING)
+        return derive.joined(self.rows.sum(derive.copied, step))
 
     def _suits_dual(self, objective: Objective) -> bool:
         (n_rows, n_cols, *_), (l1, l2) = self.rows.layout, objective.penalty

@@ -5,7 +5,9 @@ from typing import Any
 import numpy as np
 
 from fastlogit.objective import ABSENT, Array, Objective
-from fastlogit.rows.block import Block, Frame, Position
+from fastlogit.rows import sampling
+from fastlogit.rows.block import Block
+from fastlogit.rows.requests import Frame, Position
 from fastlogit.solvers.columns import Columns, mean_and_scatter
 from fastlogit.solvers.costs import HEAD, Rung
 from fastlogit.solvers.preconditioners import TINY, ByScore, Factor, Whole
@@ -51,25 +53,31 @@ class Hessians:
         if objective.scores is not None:
             step[-1, step[-1] == ABSENT] = 0
         grams = objective.rows.sum(
-            Block.fading_gram, position, self.columns.metric, share, frame, step
+            sampling.fading_gram, position, self.columns.metric, share, frame, step
         )
         if not grams:
             return 0.0
         scale = whole.factor.equilibration
-        gram = self._free_part(self._kept_part(sum(grams), self.varying)).reshape(len(scale), -1)
+        gram = self._free_part(self._kept_part(np.asarray(sum(grams)), self.varying)).reshape(
+            len(scale), -1
+        )
         return float(np.trace(whole.factor.solve_unit(gram * scale * scale[:, None])))
 
     def by_score(
         self, rung: Rung, position: Position, totals: Array, share: float, survey: bool
     ) -> ByScore:
-        """Without `survey`, the diagonal takes every row to have the mean curvature."""
-        objective, l2 = self.objective, self.objective.penalty.l2
-        totals = np.maximum(totals, 1e-12 * totals.max() + TINY)
+        """A block for each score, or one for all if pooled. `totals` are their curvatures.
+
+        Without `survey`, the diagonal takes every row to have the mean curvature.
+        """
+        objective = self.objective
+        totals = np.maximum(totals, 1e-12 * totals.max() + TINY)  # they become divisors
         scores = range(len(totals)) if objective.scores is None else objective.scores
         lines = {0: totals.sum()} if position.pooled else dict(zip(scores, totals, strict=True))
         scale = self.scale[self.varying]
         means, scatters = np.empty((2, len(lines), len(scale)))
-        head, kept, factors = slice(len(scale)), self.varying, []
+        head: Any = slice(len(scale))  # the columns that get a Cholesky factor
+        kept, factors = self.varying, []
         if rung == Rung.HEAD:
             head = np.sort(np.argpartition(self.columns.stored[kept], -HEAD)[-HEAD:])
             kept = head if isinstance(kept, slice) else kept[head]
@@ -80,36 +88,33 @@ class Hessians:
                 gram, centre, units, shift = self._gram(position, line, kept, share)
                 scatter = np.multiply.outer(-shift, gram[-1, :-1])
                 scatter += gram[:-1, :-1]
-                means[i, head], scatters[i, head] = (
-                    centre + shift / units,
-                    np.abs(scatter.diagonal()) / units**2,
-                )
-                scatter.ravel()[:: len(scatter) + 1] += (
-                    self._ridge(gram.max, units) * len(totals) / len(lines)
-                )
+                means[i, head] = centre + shift / units
+                scatters[i, head] = np.abs(scatter.diagonal()) / units**2
+                ridge = self._ridge(gram.max, units) * len(totals) / len(lines)
+                scatter.ravel()[:: len(scatter) + 1] += ridge
                 factors.append(Factor(scatter, units, self.float32))
                 del factors[-1].unit
+        inverse = self._inverse_diagonal(rung, position.pooled, scatters, totals, scale)
+        return ByScore(np.ascontiguousarray(means.T), inverse, head, factors)
 
+    def _inverse_diagonal(
+        self, rung: Rung, pooled: bool, scatters: Array, totals: Array, scale: Array
+    ) -> Array:
+        """One over the centred Hessian's diagonal, in the shape of theta."""
+        layout, l2 = self.layout, self.objective.penalty.l2
         diagonal = np.empty((len(scale) + 1, len(totals)))
-        np.multiply(scatters.T, totals / totals.sum() if position.pooled else 1, out=diagonal[:-1])
+        np.multiply(scatters.T, totals / totals.sum() if pooled else 1, out=diagonal[:-1])
         diagonal[:-1] += l2 or (self._ridge(totals.max, scale) / scale**2)[:, None]
         diagonal[-1] = totals
-        if (
-            rung == Rung.DIAGONAL
-            and l2
-            and not self.layout.sparse
-            and len(scale) > self.layout.n_rows
-        ):
+        if rung == Rung.DIAGONAL and l2 and not layout.sparse and len(scale) > layout.n_rows:
             # With more columns than rows, unequal scaling leads out of the span of the rows, into
             # directions that only the penalty curves. So small differences are ignored.
             coef = diagonal[:-1]
             coef[:] = np.clip(np.median(coef, axis=0), coef / 8, coef * 8)
-        return ByScore(
-            np.ascontiguousarray(means.T), np.reciprocal(diagonal, out=diagonal), head, factors
-        )
+        return np.reciprocal(diagonal, out=diagonal)
 
     def _ridge(self, total: Any, scale: Array) -> Any:
-        """The penalty's curvature; or a floor, for a column that is constant on the rows that weigh."""
+        """The penalty's curvature; or a floor, for a column constant on the rows that weigh."""
         l2 = self.objective.penalty.l2
         return l2 * scale * scale if l2 else 1e-22 * total() + TINY
 
@@ -136,17 +141,19 @@ class Hessians:
     def _gram(
         self, position: Position, line: int | None, kept: Any, share: float
     ) -> tuple[Array, ...]:
-        """A Gram matrix on the kept columns, their centre and scale, and their means in that frame."""
+        """A Gram matrix on the kept columns, their centre and scale, and their scaled means."""
         objective = self.objective
         for attempts_left in (2, 1, 0):
             centre, scale, frame = self.centre[kept], self.scale[kept], self._frame(kept)
-            gram = objective.rows.sum(Block.gram, position, line, self.columns.metric, share, frame)
+            gram = objective.rows.sum(
+                sampling.gram, position, line, self.columns.metric, share, frame
+            )
             gram = self._kept_part(gram, kept)
             pooled = gram if gram.ndim == 2 else np.einsum("aiaj->ij", gram)
             sums = pooled[-1, :-1]
             shift = sums * (objective.fit_intercept / (pooled.item(-1) + TINY))
             # Outliers that no longer matter can leave the centre far from the rows that do.
-            # A column that is constant on these rows is left as it is: collinear with the intercept.
+            # A column that is constant on these rows stays as it is: collinear with the intercept.
             scatter = 1 - shift * sums / (pooled.diagonal()[:-1] + TINY)
             far = (scatter < 1e-3) & (scatter > (1e-5 if self.float32 else 1e-13))
             if (

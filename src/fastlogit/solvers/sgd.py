@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from fastlogit._kernels.state import State
 from fastlogit.objective import Array, Penalty, mean_loss
+from fastlogit.rows import derive
 from fastlogit.rows.block import Block
 from fastlogit.rows.interface import Rows, Task
 from fastlogit.solvers.columns import fits_float32
@@ -37,7 +38,7 @@ def observe(state: State, rows: Rows, schedule: Schedule) -> State:
 
 def hold_out(rows: Rows, fraction: float, seed: int) -> tuple[Rows, Rows]:
     """The rows to train on and those to validate on. Neither is a copy of X."""
-    training, validation = (rows.map(Block.part, fraction, seed, side) for side in (False, True))
+    training, validation = (rows.map(derive.part, fraction, seed, side) for side in (False, True))
     if not (training.layout.n_rows and validation.layout.n_rows):
         raise ValueError(
             f"Splitting {rows.layout.n_rows} rows with validation_fraction={fraction} leaves one "
@@ -49,12 +50,11 @@ def hold_out(rows: Rows, fraction: float, seed: int) -> tuple[Rows, Rows]:
 def run_epoch(
     state: State, rows: Rows, tasks: Sequence[Task], schedule: Schedule, seed: int, warm_up: bool
 ) -> State:
-    """`warm_up` takes the log loss in place of the absolute error, which is flat far from its optimum."""
+    """`warm_up` takes the log loss for the absolute error, which is flat far from its optimum."""
     adaptive, n_rows = schedule.eta0 is None, state.rows_observed
     batch, densify, float32 = schedule.batch_size, False, False
-    if (
-        batch is None
-    ):  # the steps that an epoch needs, and the rows that repay one, both grow with n
+    if batch is None:
+        # The steps that an epoch needs, and the rows that repay one, both grow with n.
         batch = min(256, max(1, int(math.sqrt(n_rows) / 3))) if adaptive else 1
         batch = batch // 8 * 8 or batch
     if (
@@ -76,7 +76,7 @@ def run_epoch(
         seed + int(state.rows_stepped) if schedule.shuffle else None,
         tasks,
         absolute,
-        *settings,
+        settings,
     )
 
 

@@ -5,18 +5,22 @@ minimises the quadratic model there by coordinate descent. No Hessian is formed.
 """
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 from scipy import sparse
 
 from fastlogit._kernels.coordinates import descend_columns
 from fastlogit.objective import Array, Evaluation, Objective, Steps
-from fastlogit.rows.block import Block
+from fastlogit.rows import sampling
 from fastlogit.solvers.columns import Columns
 from fastlogit.solvers.line_search import search_line
 from fastlogit.solvers.preconditioners import centred, uncentre
 from fastlogit.solvers.proximal import descent_rate
 from fastlogit.solvers.result import Result, Stop
+
+ROUNDING = 1e-14  # a relative rate of descent that is as good as 0
+MAX_EFFORT = 16  # the most by which slow progress multiplies the sample and the sweeps
 
 
 def minimise(
@@ -27,24 +31,22 @@ def minimise(
     max_iter: int,
     report: Callable[[], object],
 ) -> Steps[Result]:
-    """Stops when two steps in a row, with no column left out, each promise far less than `tol`."""
+    """Stops when a step with no column left out promises under `tol`, and gains dwindle."""
+    l1 = objective.penalty.l1
     values: list[float] = []
     stop, n_small, effort, last_rate = Stop.ITERATIONS, 0, 1.0, np.inf
     varying = np.arange(len(here.theta) - 1) if objective.columns is None else objective.columns
     while len(values) < max_iter:
-        chosen, complete = _choose(here, objective.penalty.l1, columns.variance[varying])
+        chosen, complete = _choose(here, l1, columns.variance[varying])
         part = np.append(chosen, -1)
         step = np.zeros_like(here.theta)
         step[part] = _newton_step(
             objective, columns, here, part, varying[chosen], effort, tol * here.value / 10
         )
-        rate = descent_rate(here, step, objective.penalty.l1)
-        # Where a row with huge values dominates the model, the rate is small but the slopes are not.
-        level = (
-            _excess(here.gradient, here.theta, objective.penalty.l1)[:-1].max()
-            <= 30 * tol**0.5 * objective.penalty.l1
-        )
-        small = complete and rate <= (max(tol, 1e-14) if level else 1e-14) * here.value
+        rate = descent_rate(here, step, l1)
+        # Where a row with huge values dominates the model, the rate is small but not the slopes.
+        level = _excess(here.gradient, here.theta, l1)[:-1].max() <= 30 * tol**0.5 * l1
+        small = complete and rate <= (max(tol, ROUNDING) if level else ROUNDING) * here.value
         n_small = n_small + 1 if small else 0
         there = (yield from search_line(objective, here, step, -rate)) if rate > 0 else None
         if there is None and not objective.precise:
@@ -55,15 +57,13 @@ def minimise(
             here = there
             values.append(here.value)
             report()
-        if (
-            there is None
-            or (small and (n_small > 1 or rate < last_rate / 10) and rate < last_rate / 3)
-            or (small and rate <= tol / 30 * here.value)
-        ):
+        # If rates keep falling threefold, all later steps together gain less than this one.
+        falling = (n_small > 1 or rate < last_rate / 10) and rate < last_rate / 3
+        if there is None or (small and (falling or rate <= tol / 30 * here.value)):
             stop = Stop.CONVERGED if small else Stop.ROUNDING
             break
         if complete and rate > last_rate / 3 and rate < 1e-2 * here.value:
-            effort = min(2 * effort, 16)
+            effort = min(2 * effort, MAX_EFFORT)  # slow near the optimum: the model is too rough
         last_rate = rate
     return Result(here.theta, stop, values or [here.value])
 
@@ -77,7 +77,7 @@ def _excess(gradient: Array, theta: Array, l1: float) -> Array:
 
 def _choose(here: Evaluation, l1: float, variance: Array) -> tuple[Array, bool]:
     """The columns in the model, and as many again that would gain most; and if that is all."""
-    used = here.theta[:-1].any(axis=1)
+    used = np.asarray(here.theta[:-1].any(axis=1))
     excess = np.abs(here.gradient[:-1]).max(axis=1) - l1
     wanting = np.flatnonzero((excess > 0) & ~used)
     room = max(300, int(used.sum()))
@@ -99,11 +99,13 @@ def _newton_step(
     enough: float,
 ) -> Array:
     layout, (l1, l2) = objective.rows.layout, objective.penalty
-    share = effort * 6 * max(np.count_nonzero(here.theta), len(kept), 200) / layout.n_rows
+    # Six rows a coefficient make a fair model. A sample of most rows saves nothing over all.
+    share = effort * 6 * max(int(np.count_nonzero(here.theta)), len(kept), 200) / layout.n_rows
     samples = objective.rows.sum(
-        Block.gather, here.position, columns.metric, share if share < 0.6 else 1.0, kept
+        sampling.gather, here.position, columns.metric, share if share < 0.6 else 1.0, kept
     )
     X = sparse.vstack([X for X, _, _ in samples], "csc") if len(samples) > 1 else samples[0][0]
+    proba: Any
     weights, proba = (np.concatenate([sample[i] for sample in samples]) for i in (1, 2))
     if objective.task.n_scores == 1:
         weights, proba = (weights * proba[:, 0] * proba[:, 1])[None], None
@@ -130,11 +132,8 @@ def _newton_step(
     excess[:-1] += min(l1, np.median(excess))
     excess[-1] = np.abs(gradient[-1])
     reach = np.sqrt((columns.variance[kept] + columns.mean[kept] ** 2) / columns.stored[kept])
-    ridges = (
-        excess
-        * np.append(np.where(means != 0, np.sqrt(columns.variance[kept]), reach), 1)[:, None]
-        / 3
-    )
+    reach = np.where(means != 0, np.sqrt(columns.variance[kept]), reach)
+    ridges = excess * np.append(reach, 1)[:, None] / 3
     ridges[:-1] += l2
     descend_columns(
         X,

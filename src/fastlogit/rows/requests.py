@@ -1,0 +1,63 @@
+"""What solvers send with an operation: where to evaluate, and in which coordinates."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fastlogit.rows.interface import Task
+
+Array = NDArray[Any]
+
+
+@dataclass(eq=False)
+class Position:
+    """A task at some coefficients: (d + 1, k), the intercepts last."""
+
+    task: Task
+    point: Array
+    precise: bool  # float64 arithmetic, even for narrow rows
+    pooled: bool = False  # one curvature a row, summed over the scores
+    curvature: Array | None = None  # of local rows, kept from the pass at this position
+
+    def same_as(self, other: "Position") -> bool:
+        settings = (self.task, self.precise, self.pooled) == (
+            other.task,
+            other.precise,
+            other.pooled,
+        )
+        return self is other or (settings and np.array_equal(self.point, other.point))
+
+
+@dataclass(eq=False)
+class Dual:
+    """The state of dual coordinate ascent on a task, which each sweep updates: see fl_dual."""
+
+    task: Task
+    l2: float
+    bias: float
+    centre: Array | None
+    coef: Array
+    intercept: Array
+    logits: Array
+    norms: Array
+    negligible: float = 0.0
+    sweep: int = 0  # seeds the order of the rows
+
+
+class Metric(NamedTuple):
+    """The squared norm sum(min(precision * (x - centre)^2, cap)), which finds unusual rows."""
+
+    centre: Array
+    precision: Array
+    cap: float
+
+
+class Frame(NamedTuple):
+    """Standardised coordinates (x - centre) * scale for a Gram matrix: see fl_gram."""
+
+    centre: Array
+    scale: Array
+    position: Array | None
+    float32: bool

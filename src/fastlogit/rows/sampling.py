@@ -1,0 +1,107 @@
+"""Operations that estimate a Hessian from a sample of a block's rows, drawn by curvature."""
+
+from itertools import combinations
+from typing import Any
+
+import numpy as np
+from scipy.sparse import csc_array
+
+from fastlogit._kernels import moments, passes
+from fastlogit._kernels.passes import Link
+from fastlogit.rows.block import Block
+from fastlogit.rows.interface import Task
+from fastlogit.rows.requests import Array, Frame, Metric, Position
+
+MIN_SAMPLE = 8  # rows to aim for, however small the share
+FADING = 0.3  # a change of score that can take a quarter of a row's curvature away
+
+
+def gram(
+    block: Block, position: Position, score: int | None, metric: Metric, share: float, frame: Frame
+) -> Array:
+    """An estimate, from a share of the rows, of one score's Hessian in a frame, or of all."""
+    rows, curvature, boosts = _sample(block, position, score, metric, share)
+    return _gram(rows, position, score, curvature, boosts, frame)
+
+
+def fading_gram(
+    block: Block, position: Position, metric: Metric, share: float, frame: Frame, step: Array
+) -> list[Array]:
+    """The part of `gram` from rows where subtracting `step` takes much of the curvature away."""
+    rows, curvature, boosts = _sample(block, position, None, metric, share)
+    change = passes.predict(rows.matrix, step[:-1].T, step[-1], Link.SCORES)
+    moved = np.abs(change[:, 0]) if change.shape[1] == 1 else np.ptp(change, axis=1)
+    fading = np.flatnonzero(moved > FADING)
+    if not fading.size:
+        return []
+    return [_gram(rows.subset(fading), position, None, curvature[fading], boosts[fading], frame)]
+
+
+def gather(
+    block: Block, position: Position, metric: Metric, share: float, columns: Array
+) -> list[tuple[Any, Array, Array]]:
+    """Some columns of a share of the rows, as CSC, with the rows' weights and probabilities."""
+    rows, _, boosts = _sample(block, position, None, metric, share)
+    if rows.matrix.sparse:
+        X = (rows.X if rows.index is None else rows.X[rows.index])[:, columns].tocsc()
+        X.sum_duplicates()
+    else:
+        X = rows.X[:, columns] if rows.index is None else rows.X[np.ix_(rows.index, columns)]
+        X = csc_array(X.astype(np.float64))
+    return [(X, _boosted(rows, position.task, boosts), _probabilities(rows, position.point))]
+
+
+def _sample(
+    block: Block, position: Position, score: int | None, metric: Metric, share: float
+) -> tuple[Block, Array, Array]:
+    """A share of the rows, favouring those that matter most to a score's Hessian, or to all.
+
+    Returns the rows, their curvatures, and the inverses of their chances of being taken.
+    """
+    curvatures = block.curvature(position)
+    curvature = (
+        curvatures.sum(axis=0) if score is None and len(curvatures) > 1 else curvatures[score or 0]
+    )
+    if share >= 1:
+        return block, curvature, np.ones(len(curvature))
+    positions, boosts = moments.sample(
+        curvature, block.norms_by(metric), max(share * len(curvature), MIN_SAMPLE)
+    )
+    return block.subset(positions), curvature[positions], boosts
+
+
+def _boosted(block: Block, task: Task, boosts: Array) -> Array:
+    weights = block.visited(block.weights[task.weight])
+    return boosts if weights is None else boosts * weights
+
+
+def _gram(
+    block: Block,
+    position: Position,
+    score: int | None,
+    curvature: Array,
+    boosts: Array,
+    frame: Frame,
+) -> Array:
+    """For all scores of a softmax together, the shape is (k, m + 1, k, m + 1).
+
+    Each pair of classes adds p_a p_b x x' to its two diagonal blocks and takes it from the
+    other two, so every weight is positive and nothing cancels.
+    """
+    if score is not None or position.task.n_scores == 1:
+        return moments.gram(block.matrix, curvature * boosts, *frame)
+    boosts, proba = _boosted(block, position.task, boosts), _probabilities(block, position.point).T
+    k, size = len(proba), len(frame.centre) + 1
+    hessian = np.zeros((k, size, k, size))
+    for a, b in combinations(range(k), 2):
+        pair = moments.gram(block.matrix, boosts * proba[a] * proba[b], *frame)
+        hessian[a, :, b] = hessian[b, :, a] = -pair
+        hessian[a, :, a] += pair
+        hessian[b, :, b] += pair
+    return hessian
+
+
+def _probabilities(block: Block, point: Array) -> Array:
+    """Each class's probability; for a binary task, of both."""
+    link = Link.BINARY if point.shape[1] == 1 else Link.SOFTMAX
+    return passes.predict(block.matrix, point[:-1].T, point[-1], link)
