@@ -21,7 +21,8 @@ static dense_tiles plan_tiles(const fl_matrix *X, fl_int n_vectors, uintptr_t *s
     if (tiles.staged) tiles.set.narrow = false, size = sizeof(real);
 
     fl_int row_bytes = most(d, 1) * size;
-    tiles.set.adjacent = !tiles.staged && !tiles.by_column && !X->index && X->row_stride == row_bytes;
+    tiles.set.adjacent =
+        !tiles.staged && !tiles.by_column && !X->index && X->row_stride == row_bytes;
     /* Memory streams well only in pieces of 2 KB or more. If such a tile would not stay in the
      * L3 cache, it is read twice anyway, so the pieces may as well be long. */
     if (tiles.by_column && tiles.staged)
@@ -41,7 +42,8 @@ static dense_tiles plan_tiles(const fl_matrix *X, fl_int n_vectors, uintptr_t *s
     tiles.set.line = take(scratch, n_lines * sizeof(char *));
     tiles.set.ahead = tiles.staged ? tiles.set.line : take(scratch, n_lines * sizeof(char *));
     if (tiles.staged)
-        tiles.copy = take(scratch, n_lines * fl_padded(tiles.by_column ? tiles.max_rows : d) * size);
+        tiles.copy =
+            take(scratch, n_lines * fl_padded(tiles.by_column ? tiles.max_rows : d) * size);
     return tiles;
 }
 
@@ -66,8 +68,7 @@ static int fetch_tile(dense_tiles *tiles, fl_int first, fl_int n) {
             for (fl_int j = 0; j < n_lines; j++)
                 convert(tiles->copy + j * stride, data + first * row_stride + j * X->col_stride,
                         X->dtype, row_stride, NULL, n);
-        else
-            fault = copy_rows(X, first, first + n, tiles->copy, stride);
+        else fault = copy_rows(X, first, first + n, tiles->copy, stride);
     } else if (X->index) {
         const int64_t *index = X->index + first;
         for (fl_int i = 0, last = X->n_rows - 1 - first; i < n; i++) {

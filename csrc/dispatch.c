@@ -1,7 +1,7 @@
 /* Chooses the kernel tables. It asks CPUID itself: clang-cl cannot link __builtin_cpu_supports. */
 #include "fastlogit.h"
 
-#define DECLARE(name)                                                  \
+#define DECLARE(name)                                              \
     extern const fl_real_kernels fl_##name##_f32, fl_##name##_f64; \
     extern const fl_count_kernels fl_##name##_counts
 #define TABLES(level, name) \

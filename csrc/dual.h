@@ -16,7 +16,8 @@ INLINE double dual_probabilities(const double *u, fl_int k, double *p) {
     vec total = {0};
     for (fl_int c = 0; c < k; c++) top = u[c] > top ? u[c] : top;
     for (fl_int c = 0; c < k; c += LANES) {
-        vec e = keep(first_lanes(k - c), exp_negative(smaller(splat(0), load_first(u + c, k - c) - top)));
+        vec e = keep(first_lanes(k - c),
+                     exp_negative(smaller(splat(0), load_first(u + c, k - c) - top)));
         store(p + c, e);
         total += e;
     }
@@ -91,15 +92,17 @@ INLINE int sweep_rows(const fl_dual *dual, fl_int k, void *scratch, double *sums
         weight = *column_values(&problem->weights, NULL, i, 1, &weight);
         if (weight == 0 && dual->norms[i] >= 0) continue;
         if (problem->positive >= 0) y = y == problem->positive;
+        if (k > 1 && !(y >= 0 && y < k)) return FL_NOT_FINITE;
         fl_int label = k == 1 ? (y ? 0 : -1) : (fl_int)y;
-        if (label < -1 || label >= k) return FL_NOT_FINITE;
 
         dual_scores(dual, k, position, row, z);
-        double log_total = dual_probabilities(z, k, p), loss = log_total - (label < 0 ? 0 : z[label]);
+        double log_total = dual_probabilities(z, k, p),
+               loss = log_total - (label < 0 ? 0 : z[label]);
         double gap = loss; /* the divergence of the row's dual probabilities from its scores' */
         bool first_visit = dual->norms[i] < 0;
         if (first_visit) {
-            dual->norms[i] = X->indptr ? FOR_CSR_TYPES(squared_norm, X, position) : add_and_dot(row, 0, NULL, row, d);
+            dual->norms[i] = X->indptr ? FOR_CSR_TYPES(squared_norm, X, position)
+                                       : add_and_dot(row, 0, NULL, row, d);
             for (fl_int c = 0; c < k; c++) u[c] = z[c], before[c] = c == label;
         } else {
             gap = log_total - dual_probabilities(u, k, p);
@@ -116,7 +119,8 @@ INLINE int sweep_rows(const fl_dual *dual, fl_int k, void *scratch, double *sums
                 dual->intercept[c] += dual->bias * change[c];
                 if (!X->indptr) add_and_dot(dual->coef + c * d, change[c], row, NULL, d);
             }
-            if (X->indptr) add_sparse_rows(X, position, position + 1, change, k, (span){0, d}, dual->coef);
+            if (X->indptr)
+                add_sparse_rows(X, position, position + 1, change, k, (span){0, d}, dual->coef);
         }
         for (fl_int c = 0; c < k; c++) sums[2 + c] += weight * (p[c] - (c == label));
     }

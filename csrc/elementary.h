@@ -10,14 +10,15 @@ typedef VECTOR_OF(BY_TYPE(uint32_t, uint64_t)) raw_bits;
 /* Horner's rule on the even and the odd powers apart, which halves the chain of dependencies. */
 INLINE vec polynomial(const real *terms, int n_terms, vec x) {
     vec square = x * x, chain[2] = {splat(terms[0]), splat(terms[1])};
-    UNROLL for (int i = 2; i < n_terms; i++)
-        chain[i % 2] = mul_add(chain[i % 2], square, splat(terms[i]));
+    UNROLL
+    for (int i = 2; i < n_terms; i++) chain[i % 2] = mul_add(chain[i % 2], square, splat(terms[i]));
     return mul_add(chain[n_terms % 2], x, chain[(n_terms - 1) % 2]);
 }
 
 /* exp(x) for x <= 0, subnormal results included. NaN stays NaN. */
 INLINE vec exp_negative(vec x) {
-    /* Adding this leaves n = round(x / ln 2) in the low bits, biased as the exponent of 2^(n + 64). */
+    /* Adding this leaves n = round(x / ln 2) in the low bits, biased as the exponent of 2^(n + 64).
+     */
     const vec rounder = splat(BY_TYPE(0x1.8p23f + 127 + 64, 0x1.8p52 + 1023 + 64));
     /* ln 2 in two parts, the first short enough for n times it to be exact. */
     const real ln2_high = BY_TYPE(0x1.62e4p-1f, 0x1.62e42feep-1);

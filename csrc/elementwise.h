@@ -9,7 +9,7 @@ static void map_sigmoid(const void *values, void *results, fl_int length, int lo
         real *out = (real *)results + first;
         fl_int count = least(BLOCK, length - first);
         exp_minus_magnitude(x, count, e);
-#define STEP(function, j, n)                                           \
+#define STEP(function, j, n)                                                         \
     (__builtin_prefetch(x + j + 2 * BLOCK), __builtin_prefetch(out + j + 2 * BLOCK), \
      store_first(out + j, function(load_first(x + j, n), load(e + j)), n))
 #define LOG_STEP(j, n) STEP(log_sigmoid, j, n)
@@ -37,8 +37,11 @@ static void softmax_lines(real *z, fl_int stride, fl_int n_lines, fl_int n, bool
     }
 }
 
-/* How many rows of n_lines scores make a tile of lines. It needs 2 * RUN + FL_PAD * n_lines values. */
-INLINE fl_int rows_for_lines(fl_int n_lines) { return most(1, 2 * RUN / FL_PAD / n_lines) * FL_PAD; }
+/* How many rows of n_lines scores make a tile of lines. It needs 2 * RUN + FL_PAD * n_lines values.
+ */
+INLINE fl_int rows_for_lines(fl_int n_lines) {
+    return most(1, 2 * RUN / FL_PAD / n_lines) * FL_PAD;
+}
 
 /* Softmax down the columns of a block whose lines are `stride` apart. */
 static void softmax_down(const void *z, void *out, fl_int n_lines, fl_int stride, fl_int n,
@@ -49,11 +52,13 @@ static void softmax_down(const void *z, void *out, fl_int n_lines, fl_int stride
         fl_int count = least(width, n - first);
         for (fl_int c = 0; c < n_lines; c++)
             for (fl_int i = 0; i < count; i += LANES)
-                store(tile + c * width + i, load_first((const real *)z + c * stride + first + i, count - i));
+                store(tile + c * width + i,
+                      load_first((const real *)z + c * stride + first + i, count - i));
         softmax_lines(tile, width, n_lines, count, false);
         for (fl_int c = 0; c < n_lines; c++)
             for (fl_int i = 0; i < count; i += LANES)
-                store_first((real *)out + c * stride + first + i, load(tile + c * width + i), count - i);
+                store_first((real *)out + c * stride + first + i, load(tile + c * width + i),
+                            count - i);
     }
 }
 
@@ -95,7 +100,8 @@ static void softmax_rows(const void *logits, void *proba, fl_int n_rows, fl_int 
     }
 }
 
-/* Binary logits may have any type and stride; softmax logits are contiguous, in the table's type. */
+/* Binary logits may have any type and stride; softmax logits are contiguous, in the table's type.
+ */
 static void logit_loss(const fl_matrix *logits, const fl_problem *problem, fl_int first,
                        fl_int last, double gain, void *gradient, void *scratch, double *loss) {
     fl_int k = problem->n_scores, width = k == 1 ? RUN : rows_for_lines(k);
@@ -133,7 +139,8 @@ static double sum_absolute_error(const fl_column *labels, const fl_column *proba
         for (fl_int i = 0; i < n; i += LANES) {
             vec a = load_first(y + i, n - i), b = load_first(p + i, n - i);
             invalid |= (mask)(smaller(a, b) < 0) | (mask)(larger(a, b) > 1);
-            sum = add_widened(sum, w ? magnitude(a - b) * load_first(w + i, n - i) : magnitude(a - b));
+            sum = add_widened(sum,
+                              w ? magnitude(a - b) * load_first(w + i, n - i) : magnitude(a - b));
         }
         total += any_lane(invalid) ? NAN : sum_doubles(sum);
     }
@@ -149,8 +156,9 @@ static void summarise(const fl_column *values, fl_int first, fl_int last, double
         fl_int n = least(RUN, last - first);
         const real *x = column_values(values, NULL, first, n, buffer);
         vec sum[2] = {{0}, {0}};
-        for (fl_int i = 0; i < n; i += 2 * LANES)
-            UNROLL for (int k = 0; k < 2; k++) {
+        for (fl_int i = 0; i < n; i += 2 * LANES) {
+            UNROLL
+            for (int k = 0; k < 2; k++) {
                 fl_int left = n - i - k * LANES;
                 if (left <= 0) break;
                 vec v = load_first(x + i + k * LANES, left);
@@ -158,6 +166,7 @@ static void summarise(const fl_column *values, fl_int first, fl_int last, double
                 if (left < LANES) v = choose(first_lanes(left), v, splat(x[0]));
                 low[k] = smaller(v, low[k]), high[k] = larger(v, high[k]);
             }
+        }
         out[0] += sum_lanes(sum[0] + sum[1]);
     }
     out[1] = -largest_lane(-smaller(low[0], low[1]));
@@ -167,14 +176,16 @@ static void summarise(const fl_column *values, fl_int first, fl_int last, double
 /* y += a x if x is set; then the dot product of y and z if z is set. */
 static double add_and_dot(double *y, double a, const double *x, const double *z, fl_int n) {
     vec sum[4] = {{0}, {0}, {0}, {0}};
-    for (fl_int first = 0; first < n; first += 4 * LANES)
-        UNROLL for (int k = 0; k < 4; k++) {
+    for (fl_int first = 0; first < n; first += 4 * LANES) {
+        UNROLL
+        for (int k = 0; k < 4; k++) {
             fl_int i = first + k * LANES;
             if (i >= n) break;
             vec v = load_first(y + i, n - i);
             if (x) store_first(y + i, v = mul_add(splat(a), load_first(x + i, n - i), v), n - i);
             if (z) sum[k] = mul_add(v, load_first(z + i, n - i), sum[k]);
         }
+    }
     return sum_lanes((sum[0] + sum[1]) + (sum[2] + sum[3]));
 }
 #endif

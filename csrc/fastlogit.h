@@ -16,7 +16,18 @@ enum { FL_PAD = 16 };
 static inline fl_int fl_padded(fl_int n) { return (n + FL_PAD - 1) / FL_PAD * FL_PAD; }
 
 typedef enum {
-    FL_F32, FL_F64, FL_F16, FL_BOOL, FL_I8, FL_U8, FL_I16, FL_U16, FL_I32, FL_U32, FL_I64, FL_U64
+    FL_F32,
+    FL_F64,
+    FL_F16,
+    FL_BOOL,
+    FL_I8,
+    FL_U8,
+    FL_I16,
+    FL_U16,
+    FL_I32,
+    FL_U32,
+    FL_I64,
+    FL_U64
 } fl_dtype;
 
 /* A vector of any real type, read as its values times `scale`. With no data, every value is 1. */
@@ -96,7 +107,7 @@ typedef struct {
     fl_matrix X;
     const double *weights; /* by order of visit */
     fl_int n_kept;
-    const int32_t *position; /* CSR: each column's place among the kept ones, or -1 */
+    const int32_t *position;      /* CSR: each column's place among the kept ones, or -1 */
     const double *centre, *scale; /* of the kept columns. CSR centres stored entries alone */
 } fl_gram;
 
@@ -141,8 +152,8 @@ typedef struct {
     double (*absolute_error)(const fl_column *y, const fl_column *proba, const fl_column *weights,
                              fl_int first, fl_int last);
     fl_int (*pass_scratch)(const fl_pass *pass);
-    int (*accumulate)(const fl_pass *pass, fl_int first, fl_int last, void *scratch,
-                      fl_sums *sums, double *gradient);
+    int (*accumulate)(const fl_pass *pass, fl_int first, fl_int last, void *scratch, fl_sums *sums,
+                      double *gradient);
     /* Copies rows, dense or CSR, to lines `stride` apart. */
     int (*copy_rows)(const fl_matrix *X, fl_int first, fl_int last, void *out, fl_int stride);
     fl_int (*gram_scratch)(const fl_gram *gram);
@@ -173,8 +184,16 @@ typedef struct {
 
 /* What counts as one position. FL_WHOLE* are floats that must be whole numbers. */
 typedef enum {
-    FL_BITS1, FL_TRUTHS, FL_BYTES1, FL_BYTES2, FL_BYTES4, FL_BYTES8,
-    FL_FLOATS4, FL_FLOATS8, FL_WHOLE4, FL_WHOLE8
+    FL_BITS1,
+    FL_TRUTHS,
+    FL_BYTES1,
+    FL_BYTES2,
+    FL_BYTES4,
+    FL_BYTES8,
+    FL_FLOATS4,
+    FL_FLOATS8,
+    FL_WHOLE4,
+    FL_WHOLE8
 } fl_symbol;
 
 enum { FL_PAIR_TILE = 256 }; /* rows of B that count_pairs takes at once */

@@ -148,7 +148,8 @@ static void softmax_loss(loss_tile tile, fl_int n_classes, bool pooled, fl_sums 
         for (fl_int c = 0; c < n_classes; c++) {
             vec e = load(z + c * tile.stride);
             vec residual = choose((mask)(y == (real)c), -others.sum, e) * inverse;
-            store(z + c * tile.stride, unless_negligible(&tile, weighted(weight, residual) * tile.gain));
+            store(z + c * tile.stride,
+                  unless_negligible(&tile, weighted(weight, residual) * tile.gain));
             if (!tile.curvature) continue;
             vec curvature = weighted(weight, magnitude(residual) * (1 - magnitude(residual)));
             all_curvature += curvature;
@@ -188,10 +189,7 @@ static void problem_loss(const fl_problem *problem, const int64_t *index, fl_int
                         ? column_values(&problem->weights, index, first, tile->n, buffer + tile->n)
                         : NULL;
     tile->curvature = problem->curvature ? problem->curvature + first : NULL;
-    if (problem->n_scores > 1)
-        softmax_loss(*tile, problem->n_scores, problem->pooled, sums);
-    else if (problem->loss == FL_LOG_LOSS)
-        binary_loss(FL_LOG_LOSS, *tile, sums);
-    else
-        binary_loss(FL_ABSOLUTE_ERROR, *tile, sums);
+    if (problem->n_scores > 1) softmax_loss(*tile, problem->n_scores, problem->pooled, sums);
+    else if (problem->loss == FL_LOG_LOSS) binary_loss(FL_LOG_LOSS, *tile, sums);
+    else binary_loss(FL_ABSOLUTE_ERROR, *tile, sums);
 }

@@ -41,17 +41,18 @@ INLINE void survey_rows(const fl_survey *survey, line_set set, bool narrow, bool
     for (fl_int i = 0; i < set.n_lines; i += 4) {
         lookahead ahead = look_ahead(&set, i, 4, narrow);
         vec norm[4] = {{0}, {0}, {0}, {0}};
-#define STEP(j, n)                                                                           \
-    do {                                                                                     \
-        prefetch_at(ahead, j);                                         \
-        vec centre = load(centres + j);                                                      \
-        moment_pair sums = {load(out + j), load(second + j)};                                \
-        UNROLL for (int k = 0; k < 4; k++) {                                                 \
-            vec deviation = load_line(set.line[i + k], j, n, narrow) - centre;               \
-            add_deviation(deviation, splat(weights[i + k]), &sums);                          \
-            if (with_norms) norm[k] += capped_square(deviation, load(precisions + j), cap);  \
-        }                                                                                    \
-        store(out + j, sums.first), store(second + j, sums.second);                          \
+#define STEP(j, n)                                                                          \
+    do {                                                                                    \
+        prefetch_at(ahead, j);                                                              \
+        vec centre = load(centres + j);                                                     \
+        moment_pair sums = {load(out + j), load(second + j)};                               \
+        UNROLL                                                                              \
+        for (int k = 0; k < 4; k++) {                                                       \
+            vec deviation = load_line(set.line[i + k], j, n, narrow) - centre;              \
+            add_deviation(deviation, splat(weights[i + k]), &sums);                         \
+            if (with_norms) norm[k] += capped_square(deviation, load(precisions + j), cap); \
+        }                                                                                   \
+        store(out + j, sums.first), store(second + j, sums.second);                         \
     } while (0)
         ALONG(set.length, STEP);
 #undef STEP
@@ -67,13 +68,14 @@ INLINE void survey_columns(const fl_survey *survey, line_set set, bool narrow, b
         vec precision = splat(with_norms ? survey->precision[column] : 0);
         lookahead ahead = look_ahead(&set, column, 1, narrow);
         moment_pair sums = {{0}, {0}}, other = sums, swap; /* two chains hide the latency */
-#define STEP(j, n)                                                                          \
-    do {                                                                                    \
-        prefetch_at(ahead, j);                                   \
-        vec deviation = load_line(set.line[column], j, n, narrow) - centre;                 \
-        add_deviation(keep(first_lanes(n), deviation), load(weights + j), &sums);           \
-        swap = sums, sums = other, other = swap;                                            \
-        if (with_norms) store(norms + j, load(norms + j) + capped_square(deviation, precision, cap)); \
+#define STEP(j, n)                                                                        \
+    do {                                                                                  \
+        prefetch_at(ahead, j);                                                            \
+        vec deviation = load_line(set.line[column], j, n, narrow) - centre;               \
+        add_deviation(keep(first_lanes(n), deviation), load(weights + j), &sums);         \
+        swap = sums, sums = other, other = swap;                                          \
+        if (with_norms)                                                                   \
+            store(norms + j, load(norms + j) + capped_square(deviation, precision, cap)); \
     } while (0)
         ALONG(set.length, STEP);
 #undef STEP
@@ -90,8 +92,10 @@ INLINE int survey_sparse(const fl_matrix *X, bool wide, bool float32, const fl_s
         double stamp = first + i + 1, weight = weights[i], norm = 0;
         for (span row = row_span(X, wide, first + i); row.start < row.end; row.start++) {
             fl_int j = integer_at(X->indices, wide, row.start);
-            if (row.start + 48 < X->n_stored) __builtin_prefetch(out + integer_at(X->indices, wide, row.start + 48));
-            double deviation = value_at(X, float32, row.start) - (survey->centre ? survey->centre[j] : 0);
+            if (row.start + 48 < X->n_stored)
+                __builtin_prefetch(out + integer_at(X->indices, wide, row.start + 48));
+            double deviation =
+                value_at(X, float32, row.start) - (survey->centre ? survey->centre[j] : 0);
             repeated |= out[j].last_row == stamp;
             out[j] = (fl_moments){out[j].weight + weight, out[j].first + weight * deviation,
                                   out[j].second + weight * deviation * deviation, stamp};
@@ -104,7 +108,8 @@ INLINE int survey_sparse(const fl_matrix *X, bool wide, bool float32, const fl_s
     return repeated ? FL_DUPLICATES : 0;
 }
 
-static int survey_chunk(const fl_survey *survey, fl_int first, fl_int last, void *scratch, void *out) {
+static int survey_chunk(const fl_survey *survey, fl_int first, fl_int last, void *scratch,
+                        void *out) {
     uintptr_t cursor = (uintptr_t)scratch;
     survey_space space = plan_survey(survey, &cursor);
     int fault = 0;
@@ -115,17 +120,17 @@ static int survey_chunk(const fl_survey *survey, fl_int first, fl_int last, void
         for (fl_int i = n; i < fl_padded(n); i++) space.weights[i] = 0;
         if (survey->X.indptr) {
             if (!sound_rows(&survey->X, first, first + n)) return FL_BROKEN_CSR;
-            fault |= FOR_CSR_TYPES(survey_sparse, &survey->X, survey, first, n, space.weights, space.norms, out);
+            fault |= FOR_CSR_TYPES(survey_sparse, &survey->X, survey, first, n, space.weights,
+                                   space.norms, out);
         } else {
             fetch_tile(&space.tiles, first, n);
-#define CALL(narrow, with_norms)                                                                  \
-    (space.tiles.by_column                                                                        \
-         ? survey_columns(survey, space.tiles.set, narrow, with_norms, space.weights, space.norms, out) \
-         : survey_rows(survey, space.tiles.set, narrow, with_norms, space.weights, space.norms, out))
-            if (space.tiles.set.narrow)
-                survey->norms ? CALL(true, true) : CALL(true, false);
-            else
-                survey->norms ? CALL(false, true) : CALL(false, false);
+#define CALL(narrow, with_norms)                                                         \
+    (space.tiles.by_column ? survey_columns(survey, space.tiles.set, narrow, with_norms, \
+                                            space.weights, space.norms, out)             \
+                           : survey_rows(survey, space.tiles.set, narrow, with_norms,    \
+                                         space.weights, space.norms, out))
+            if (space.tiles.set.narrow) survey->norms ? CALL(true, true) : CALL(true, false);
+            else survey->norms ? CALL(false, true) : CALL(false, false);
 #undef CALL
         }
         if (survey->norms)
@@ -136,15 +141,18 @@ static int survey_chunk(const fl_survey *survey, fl_int first, fl_int last, void
 
 /* Each row adds the products of its kept entries, sorted by place to stay in the lower triangle. */
 INLINE void gram_sparse(const fl_matrix *X, bool wide, bool float32, const fl_gram *gram,
-                        fl_int first, fl_int last, int32_t *place, double *value, double *restrict out) {
+                        fl_int first, fl_int last, int32_t *place, double *value,
+                        double *restrict out) {
     fl_int stride = fl_padded(gram->n_kept + 1);
     for (fl_int i = first; i < last; i++) {
         fl_int n = 0;
-        for (span row = row_span(X, wide, i); row.start < row.end && n < gram->n_kept; row.start++) {
+        for (span row = row_span(X, wide, i); row.start < row.end && n < gram->n_kept;
+             row.start++) {
             int32_t j = gram->position[integer_at(X->indices, wide, row.start)];
             if (j < 0) continue;
             fl_int at = n++;
-            for (; at > 0 && place[at - 1] > j; at--) place[at] = place[at - 1], value[at] = value[at - 1];
+            for (; at > 0 && place[at - 1] > j; at--)
+                place[at] = place[at - 1], value[at] = value[at - 1];
             place[at] = j;
             value[at] = (value_at(X, float32, row.start) - gram->centre[j]) * gram->scale[j];
         }
@@ -182,17 +190,20 @@ static fl_int gram_scratch(const fl_gram *gram) {
 }
 
 /* Centres in float64, where nothing is lost; the standardised row then fits either type. */
-static void standardise_row(const fl_gram *gram, fl_int position, double *buffer, real *restrict out) {
+static void standardise_row(const fl_gram *gram, fl_int position, double *buffer,
+                            real *restrict out) {
     const fl_matrix *X = &gram->X;
     const char *row = X->data + row_at(X, position) * X->row_stride;
     const double *x = (const double *)row, root = sqrt(gram->weights[position]);
     if (X->index && position + 4 < X->n_rows && X->col_stride == item_size(X->dtype))
-        prefetch_bytes(X->data + row_at(X, position + 4) * X->row_stride, least(X->n_cols * X->col_stride, 1024));
+        prefetch_bytes(X->data + row_at(X, position + 4) * X->row_stride,
+                       least(X->n_cols * X->col_stride, 1024));
     if (X->dtype != FL_F64 || X->col_stride != sizeof(double)) {
         convert_to_double(buffer, row, X->dtype, X->col_stride, NULL, X->n_cols);
         x = buffer;
     }
-    for (fl_int j = 0; j < X->n_cols; j++) out[j] = (x[j] - gram->centre[j]) * gram->scale[j] * root;
+    for (fl_int j = 0; j < X->n_cols; j++)
+        out[j] = (x[j] - gram->centre[j]) * gram->scale[j] * root;
     out[X->n_cols] = root;
 }
 
@@ -203,7 +214,8 @@ static int gram_chunk(const fl_gram *gram, fl_int first, fl_int last, void *scra
     for (fl_int n; gram->X.indptr && first < last; first += n) {
         n = least(SPARSE_TILE, last - first);
         if (!sound_rows(&gram->X, first, first + n)) return FL_BROKEN_CSR;
-        FOR_CSR_TYPES(gram_sparse, &gram->X, gram, first, first + n, (int32_t *)space.row, space.tile, out);
+        FOR_CSR_TYPES(gram_sparse, &gram->X, gram, first, first + n, (int32_t *)space.row,
+                      space.tile, out);
     }
     if (gram->X.indptr) return 0;
 #endif
@@ -219,8 +231,11 @@ static int gram_chunk(const fl_gram *gram, fl_int first, fl_int last, void *scra
         /* Bands of the triangle, each as far as its diagonal. Narrow ones waste less beyond it. */
         for (fl_int band = 0, height; band < size; band += height) {
             height = next_block(size - band, size < 256 ? 12 : PANEL);
-            line_set set = {.line = space.lines, .n_lines = n, .length = round_up(band + height, least(2 * LANES, FL_PAD))};
-            add_panel(&set, space.tile + band, 1, space.stride, height, sum + band * out_stride, out_stride);
+            line_set set = {.line = space.lines,
+                            .n_lines = n,
+                            .length = round_up(band + height, least(2 * LANES, FL_PAD))};
+            add_panel(&set, space.tile + band, 1, space.stride, height, sum + band * out_stride,
+                      out_stride);
         }
     }
     for (fl_int a = 0; FL_BITS == 32 && a < size; a++)

@@ -6,11 +6,11 @@ typedef struct {
     bool sparse;
     dense_tiles dense;
     fl_int max_rows, stride, n_padded; /* stride: between the lines of `scores` */
-    real *scores;   /* one line a score, and one spare */
-    real *buffer;   /* labels and weights */
-    real *by_row;   /* CSR: the scores or residuals with one line a row */
-    const double *wanted; /* CSR: a gradient too large for the cache */
-    real *partial;  /* dense: the gradient of the last few tiles */
+    real *scores;                      /* one line a score, and one spare */
+    real *buffer;                      /* labels and weights */
+    real *by_row;                      /* CSR: the scores or residuals with one line a row */
+    const double *wanted;              /* CSR: a gradient too large for the cache */
+    real *partial;                     /* dense: the gradient of the last few tiles */
 } workspace;
 
 static workspace plan_pass(const fl_pass *pass, uintptr_t *scratch) {
@@ -61,7 +61,8 @@ static int score_tile(workspace *work, fl_int first, fl_int n, prefetch_share sh
     }
     for (fl_int c = 0; c < k; c++) {
         vec intercept = splat(pass->intercept[c]);
-        for (real *z = scores + c * stride, *end = z + n; z < end; z += LANES) store(z, load(z) + intercept);
+        for (real *z = scores + c * stride, *end = z + n; z < end; z += LANES)
+            store(z, load(z) + intercept);
     }
     return 0;
 }
@@ -71,13 +72,17 @@ static void tile_residuals(workspace *work, fl_int first, fl_int n, fl_sums *sum
     const fl_pass *pass = work->pass;
     const int64_t *index = pass->label_index ? pass->label_index : pass->X.index;
     real *scores = work->scores;
-    for (const fl_problem *problem = pass->problems; problem < pass->problems + pass->n_problems; problem++) {
-        loss_tile tile = {.logits = scores, .residuals = scores, .n = n, .stride = work->stride,
-                          .gain = 1, .negligible = BY_TYPE(1e-25f, 1e-200),
+    for (const fl_problem *problem = pass->problems; problem < pass->problems + pass->n_problems;
+         problem++) {
+        loss_tile tile = {.logits = scores,
+                          .residuals = scores,
+                          .n = n,
+                          .stride = work->stride,
+                          .gain = 1,
+                          .negligible = BY_TYPE(1e-25f, 1e-200),
                           .curvature_stride = pass->X.n_rows};
         problem_loss(problem, index, first, &tile, work->buffer, sums);
-        if (problem->n_scores > 1)
-            sum_softmax_lines(&tile, problem->n_scores, sums);
+        if (problem->n_scores > 1) sum_softmax_lines(&tile, problem->n_scores, sums);
         else
             for (fl_int i = n; i % 4; i++) scores[i] = 0;
         scores += problem->n_scores * work->stride;
@@ -101,12 +106,15 @@ static void add_tile_gradient(workspace *work, fl_int first, fl_int n, double *g
         double *residuals = pass->residuals ? pass->residuals + first * k : work->by_row;
         transpose(work->scores, work->stride, k, n, residuals, k);
         if (!pass->residuals)
-            add_sparse_rows(&pass->X, first, first + n, residuals, k, (span){0, pass->X.n_cols}, gradient);
+            add_sparse_rows(&pass->X, first, first + n, residuals, k, (span){0, pass->X.n_cols},
+                            gradient);
 #endif
     } else if (work->dense.by_column) {
-        dot_lines(work->dense.set, SECOND_HALF, work->scores, work->stride, k, work->partial, work->n_padded);
+        dot_lines(work->dense.set, SECOND_HALF, work->scores, work->stride, k, work->partial,
+                  work->n_padded);
     } else {
-        add_lines(work->dense.set, SECOND_HALF, work->scores, work->stride, k, work->partial, work->n_padded);
+        add_lines(work->dense.set, SECOND_HALF, work->scores, work->stride, k, work->partial,
+                  work->n_padded);
     }
     (void)first, (void)n, (void)gradient;
 }

@@ -15,7 +15,7 @@ typedef struct {
     fl_int n_lines, length;
     bool adjacent; /* each line of `ahead` follows the one before in memory */
     bool spills;   /* the tile is too large for the L2 cache, so `ahead` points further into it */
-    bool narrow; /* stored as float32 though computed in float64; for one vector only */
+    bool narrow;   /* stored as float32 though computed in float64; for one vector only */
 } line_set;
 
 INLINE vec load_line(const char *line, fl_int j, fl_int n, bool narrow) {
@@ -35,51 +35,65 @@ typedef struct {
  * which the hardware's own prefetcher then follows. */
 INLINE lookahead look_ahead(const line_set *set, fl_int first, int count, bool narrow) {
     fl_int size = narrow ? sizeof(float) : sizeof(real);
-    lookahead plan = {.pace = set->adjacent ? count * size : size, .count = count, .adjacent = set->adjacent, .vector_bytes = LANES * size};
-    UNROLL for (int a = 0; a < count; a++)
-        plan.start[a] = set->adjacent ? set->ahead[first] + a * LANES * size : set->ahead[first + a];
+    lookahead plan = {.pace = set->adjacent ? count * size : size,
+                      .count = count,
+                      .adjacent = set->adjacent,
+                      .vector_bytes = LANES * size};
+    UNROLL
+    for (int a = 0; a < count; a++)
+        plan.start[a] =
+            set->adjacent ? set->ahead[first] + a * LANES * size : set->ahead[first + a];
     return plan;
 }
 
 INLINE void prefetch_at(lookahead plan, fl_int j) {
-    UNROLL for (int a = 0; a < plan.count; a++)
+    UNROLL
+    for (int a = 0; a < plan.count; a++)
         if (a * plan.vector_bytes % 64 == 0 || !plan.adjacent)
             __builtin_prefetch(plan.start[a] + j * plan.pace, 0, 2);
 }
 
 /* out[c][i] = line i . vector c, for four lines and n_vectors <= 3. */
-INLINE void dot_block(const char *const *lines, lookahead ahead, bool narrow,
-                      fl_int length, const real *vectors, fl_int stride, int n_vectors, real *out,
+INLINE void dot_block(const char *const *lines, lookahead ahead, bool narrow, fl_int length,
+                      const real *vectors, fl_int stride, int n_vectors, real *out,
                       fl_int out_stride) {
     vec sum[3][4];
-    UNROLL for (int c = 0; c < n_vectors; c++)
-        UNROLL for (int i = 0; i < 4; i++) sum[c][i] = (vec){0};
-#define STEP(j, n)                                                                        \
-    do {                                                                                  \
-        vec v[3];                                                                         \
-        prefetch_at(ahead, j);                                        \
-        UNROLL for (int c = 0; c < n_vectors; c++) v[c] = load(vectors + c * stride + j); \
-        UNROLL for (int i = 0; i < 4; i++) {                                              \
-            vec x = in_register(load_line(lines[i], j, n, narrow));                       \
-            UNROLL for (int c = 0; c < n_vectors; c++) sum[c][i] = mul_add(x, v[c], sum[c][i]); \
-        }                                                                                 \
+    UNROLL
+    for (int c = 0; c < n_vectors; c++) {
+        UNROLL
+        for (int i = 0; i < 4; i++) sum[c][i] = (vec){0};
+    }
+#define STEP(j, n)                                                                       \
+    do {                                                                                 \
+        vec v[3];                                                                        \
+        prefetch_at(ahead, j);                                                           \
+        UNROLL                                                                           \
+        for (int c = 0; c < n_vectors; c++) v[c] = load(vectors + c * stride + j);       \
+        UNROLL                                                                           \
+        for (int i = 0; i < 4; i++) {                                                    \
+            vec x = in_register(load_line(lines[i], j, n, narrow));                      \
+            UNROLL                                                                       \
+            for (int c = 0; c < n_vectors; c++) sum[c][i] = mul_add(x, v[c], sum[c][i]); \
+        }                                                                                \
     } while (0)
     ALONG(length, STEP);
 #undef STEP
-    UNROLL for (int c = 0; c < n_vectors; c++) sum_four(sum[c], out + c * out_stride);
+    UNROLL
+    for (int c = 0; c < n_vectors; c++) sum_four(sum[c], out + c * out_stride);
 }
 
 /* out += sum_i factor[i] * line i, for four lines. */
-INLINE void add_four(const char *const *line, lookahead ahead, bool narrow,
-                     fl_int length, const real *factor, real *restrict out) {
+INLINE void add_four(const char *const *line, lookahead ahead, bool narrow, fl_int length,
+                     const real *factor, real *restrict out) {
     const char *lines[4] = {line[0], line[1], line[2], line[3]};
     vec f[4] = {splat(factor[0]), splat(factor[1]), splat(factor[2]), splat(factor[3])};
-#define STEP(j, n)                                                                            \
-    do {                                                                                      \
-        prefetch_at(ahead, j);                                            \
-        vec sum = f[0] * load_line(lines[0], j, n, narrow);                                   \
-        UNROLL for (int i = 1; i < 4; i++) sum = mul_add(f[i], load_line(lines[i], j, n, narrow), sum); \
-        store(out + j, load(out + j) + sum);                                                  \
+#define STEP(j, n)                                                                               \
+    do {                                                                                         \
+        prefetch_at(ahead, j);                                                                   \
+        vec sum = f[0] * load_line(lines[0], j, n, narrow);                                      \
+        UNROLL                                                                                   \
+        for (int i = 1; i < 4; i++) sum = mul_add(f[i], load_line(lines[i], j, n, narrow), sum); \
+        store(out + j, load(out + j) + sum);                                                     \
     } while (0)
     ALONG(length, STEP);
 #undef STEP
@@ -89,44 +103,54 @@ INLINE void add_four(const char *const *line, lookahead ahead, bool narrow,
 INLINE void add_block(const line_set *set, fl_int j, fl_int n, int width, const real *factors,
                       fl_int per_out, fl_int per_line, int n_out, real *out, fl_int out_stride) {
     vec sum[6][2];
-    UNROLL for (int c = 0; c < n_out; c++) {
+    UNROLL
+    for (int c = 0; c < n_out; c++) {
         __builtin_prefetch(out + c * out_stride + j);
         sum[c][0] = sum[c][1] = (vec){0};
     }
     for (fl_int i = 0; i < set->n_lines; i++, factors += per_line) {
         vec x[2];
-        UNROLL for (int w = 0; w < width; w++) x[w] = load_line(set->line[i], j + w * LANES, n, false);
-        UNROLL for (int c = 0; c < n_out; c++) {
+        UNROLL
+        for (int w = 0; w < width; w++) x[w] = load_line(set->line[i], j + w * LANES, n, false);
+        UNROLL
+        for (int c = 0; c < n_out; c++) {
             vec f = splat(factors[c * per_out]);
-            UNROLL for (int w = 0; w < width; w++) sum[c][w] = mul_add(f, x[w], sum[c][w]);
+            UNROLL
+            for (int w = 0; w < width; w++) sum[c][w] = mul_add(f, x[w], sum[c][w]);
         }
     }
-    UNROLL for (int c = 0; c < n_out; c++)
-        UNROLL for (int w = 0; w < width; w++) {
+    UNROLL
+    for (int c = 0; c < n_out; c++) {
+        UNROLL
+        for (int w = 0; w < width; w++) {
             real *p = out + c * out_stride + j + w * LANES;
             store(p, load(p) + sum[c][w]);
         }
+    }
 }
 
 enum { PANEL = 48 }; /* vectors taken together, so that they stay in the L2 cache */
 
 /* The size of the next of the nearly equal blocks, each up to `limit`, that cover n. */
-INLINE int next_block(fl_int n, int limit) { return n > 2 * limit ? limit : n > limit ? (n + 1) / 2 : n; }
+INLINE int next_block(fl_int n, int limit) {
+    return n > 2 * limit ? limit : n > limit ? (n + 1) / 2 : n;
+}
 
 /* A fused pass prefetches half of the next tile in each of its two products. */
 typedef enum { FIRST_HALF, SECOND_HALF, WHOLE_TILE } prefetch_share;
 
-#define EACH_FOUR_AS(set, share, narrow, call)                                               \
-    if (share == WHOLE_TILE || set.spills)                                                   \
+#define EACH_FOUR_AS(set, share, narrow, call)                                                    \
+    if (share == WHOLE_TILE || set.spills)                                                        \
         for (fl_int i = 0; i < set.n_lines; i += 4) call(look_ahead(&set, i, 4, narrow), narrow); \
-    else                                                                                     \
-        for (fl_int i = 0, skip = share == SECOND_HALF ? round_up(set.n_lines, 4) : 0; i < set.n_lines; i += 4) \
-            call(look_ahead(&set, (skip + i) / 2, 2, narrow), narrow)
-#define EACH_FOUR(set, share, call)               \
-    if (FL_BITS == 64 && set.narrow) {            \
-        EACH_FOUR_AS(set, share, true, call);     \
-    } else {                                      \
-        EACH_FOUR_AS(set, share, false, call);    \
+    else                                                                                          \
+        for (fl_int i = 0, skip = share == SECOND_HALF ? round_up(set.n_lines, 4) : 0;            \
+             i < set.n_lines; i += 4)                                                             \
+        call(look_ahead(&set, (skip + i) / 2, 2, narrow), narrow)
+#define EACH_FOUR(set, share, call)            \
+    if (FL_BITS == 64 && set.narrow) {         \
+        EACH_FOUR_AS(set, share, true, call);  \
+    } else {                                   \
+        EACH_FOUR_AS(set, share, false, call); \
     }
 
 /* out[c][i] = line i . vector c. The vectors are padded with finite values. */
@@ -146,9 +170,10 @@ static void dot_lines(line_set set, prefetch_share share, const real *vectors, f
                 /* Each block of vectors prefetches one of the four lines that come next. */
                 const char *const *next = i + 4 < set.n_lines ? set.line + i + 4 : set.ahead;
                 next += (c - first + 1) / 3 % 4;
-#define CALL(n) \
-    dot_block(set.line + i, (lookahead){.start = {*next}, .pace = sizeof(real), .count = 1}, false, set.length, vectors + c * stride, stride, n, \
-              out + c * out_stride + i, out_stride)
+#define CALL(n)                                                                              \
+    dot_block(set.line + i, (lookahead){.start = {*next}, .pace = sizeof(real), .count = 1}, \
+              false, set.length, vectors + c * stride, stride, n, out + c * out_stride + i,  \
+              out_stride)
                 size = next_block(last - c, 3);
                 size == 3 ? CALL(3) : CALL(2);
 #undef CALL
@@ -162,16 +187,22 @@ static void add_panel(const line_set *set, const real *factors, fl_int per_out, 
     for (fl_int j = 0; j < set->length;) {
         bool whole = j + 2 * LANES <= set->length;
         for (fl_int c = 0, size; c < n_out; c += size) {
-#define CASE(n_block)                                                                         \
-    case n_block:                                                                             \
-        if (whole)                                                                            \
-            add_block(set, j, LANES, 2, factors + c * per_out, per_out, per_line, n_block,    \
-                      out + c * out_stride, out_stride);                                      \
-        else                                                                                  \
-            add_block(set, j, set->length - j, 1, factors + c * per_out, per_out, per_line,   \
-                      n_block, out + c * out_stride, out_stride);                             \
+#define CASE(n_block)                                                                       \
+    case n_block:                                                                           \
+        if (whole)                                                                          \
+            add_block(set, j, LANES, 2, factors + c * per_out, per_out, per_line, n_block,  \
+                      out + c * out_stride, out_stride);                                    \
+        else                                                                                \
+            add_block(set, j, set->length - j, 1, factors + c * per_out, per_out, per_line, \
+                      n_block, out + c * out_stride, out_stride);                           \
         break
-            switch (size = next_block(n_out - c, 6)) { CASE(2); CASE(3); CASE(4); CASE(5); CASE(6); }
+            switch (size = next_block(n_out - c, 6)) {
+                CASE(2);
+                CASE(3);
+                CASE(4);
+                CASE(5);
+                CASE(6);
+            }
 #undef CASE
         }
         j += whole ? 2 * LANES : LANES;
@@ -182,18 +213,19 @@ static void add_panel(const line_set *set, const real *factors, fl_int per_out, 
 static void add_lines(line_set set, prefetch_share share, const real *factors, fl_int stride,
                       fl_int n_out, real *out, fl_int out_stride) {
     if (n_out == 1) {
-#define CALL(ahead, narrow) \
-    add_four(set.line + i, ahead, narrow, set.length, factors + i, out)
+#define CALL(ahead, narrow) add_four(set.line + i, ahead, narrow, set.length, factors + i, out)
         EACH_FOUR(set, share, CALL)
 #undef CALL
         return;
     }
     enum { DEPTH = 256 }; /* lines taken together, so that a strip of them stays in the cache */
     for (fl_int i = 0; i < set.n_lines; i += DEPTH) {
-        line_set part = {.line = set.line + i, .n_lines = least(DEPTH, set.n_lines - i), .length = set.length};
+        line_set part = {
+            .line = set.line + i, .n_lines = least(DEPTH, set.n_lines - i), .length = set.length};
         for (fl_int c = 0, size; c < n_out; c += size) {
             size = next_block(n_out - c, PANEL);
-            add_panel(&part, factors + c * stride + i, stride, 1, size, out + c * out_stride, out_stride);
+            add_panel(&part, factors + c * stride + i, stride, 1, size, out + c * out_stride,
+                      out_stride);
         }
     }
 }

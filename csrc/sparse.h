@@ -6,7 +6,7 @@ typedef struct {
 } span;
 
 /* Calls function(X, wide_indices, float32, ...) with the two flags as constants. */
-#define FOR_CSR_TYPES(function, X, ...)                                   \
+#define FOR_CSR_TYPES(function, X, ...)                                                 \
     ((X)->wide_indices ? ((X)->dtype == FL_F32 ? function(X, true, true, __VA_ARGS__)   \
                                                : function(X, true, false, __VA_ARGS__)) \
                        : ((X)->dtype == FL_F32 ? function(X, false, true, __VA_ARGS__)  \
@@ -63,7 +63,8 @@ static bool sound_rows(const fl_matrix *X, fl_int first, fl_int last) {
     return FOR_CSR_TYPES(rows_are_sound, X, first, last);
 }
 
-static int copy_sparse_rows(const fl_matrix *X, fl_int first, fl_int last, real *out, fl_int stride) {
+static int copy_sparse_rows(const fl_matrix *X, fl_int first, fl_int last, real *out,
+                            fl_int stride) {
     if (!sound_rows(X, first, last)) return FL_BROKEN_CSR;
     memset(out, 0, (last - first) * stride * sizeof *out);
     for (fl_int i = first; i < last; i++, out += stride)
@@ -89,9 +90,11 @@ INLINE void dot_rows(const fl_matrix *matrix, bool wide, bool float32, fl_int fi
                 __builtin_prefetch(coef + integer_at(X->indices, wide, next + 96), 0, 2);
                 __builtin_prefetch(wanted + integer_at(X->indices, wide, next), 0, 2);
             }
-        for (; at + 4 <= row.end; at += 4)
-            UNROLL for (int k = 0; k < 4; k++)
+        for (; at + 4 <= row.end; at += 4) {
+            UNROLL
+            for (int k = 0; k < 4; k++)
                 sum[k] += value_at(X, float32, at + k) * coef[integer_at(X->indices, wide, at + k)];
+        }
         for (; at < row.end; at++)
             sum[0] += value_at(X, float32, at) * coef[integer_at(X->indices, wide, at)];
         *out++ = (sum[0] + sum[1]) + (sum[2] + sum[3]);
@@ -110,7 +113,8 @@ INLINE void multiply_rows(const fl_matrix *X, bool wide, bool float32, fl_int fi
             const char *lines[4];
             lookahead ahead = {.pace = sizeof *coef, .count = 4};
             double values[4];
-            UNROLL for (int n = 0; n < 4; n++) {
+            UNROLL
+            for (int n = 0; n < 4; n++) {
                 fl_int here = least(at + n, row.end - 1), later = least(at + n + 12, horizon);
                 lines[n] = (const char *)(coef + k * integer_at(X->indices, wide, here));
                 ahead.start[n] = (const char *)(coef + k * integer_at(X->indices, wide, later));
@@ -131,8 +135,11 @@ INLINE void add_rows(const fl_matrix *matrix, bool wide, bool float32, fl_int fi
         fl_int at = row.start;
         for (; at + 4 <= row.end; at += 4) {
             fl_int column[4];
-            UNROLL for (int k = 0; k < 4; k++) column[k] = integer_at(X->indices, wide, at + k);
-            UNROLL for (int k = 0; k < 4; k++) gradient[column[k]] += residual * value_at(X, float32, at + k);
+            UNROLL
+            for (int k = 0; k < 4; k++) column[k] = integer_at(X->indices, wide, at + k);
+            UNROLL
+            for (int k = 0; k < 4; k++)
+                gradient[column[k]] += residual * value_at(X, float32, at + k);
         }
         for (; at < row.end; at++)
             gradient[integer_at(X->indices, wide, at)] += residual * value_at(X, float32, at);
@@ -154,14 +161,17 @@ INLINE void add_rows_in_stripe(const fl_matrix *X, bool wide, bool float32, fl_i
             }
             for (fl_int m = -AHEAD; m < n; m++) {
                 if (m + AHEAD < n)
-                    prefetch_bytes((char *)(gradient + k * integer_at(X->indices, wide, kept[m + AHEAD])), 8 * k);
+                    prefetch_bytes(
+                        (char *)(gradient + k * integer_at(X->indices, wide, kept[m + AHEAD])),
+                        8 * k);
                 if (m < 0) continue;
                 double *line = gradient + k * integer_at(X->indices, wide, kept[m]);
                 double value = value_at(X, float32, kept[m]);
                 fl_int c = 0;
                 for (; c + LANES <= k; c += LANES)
                     store(line + c, mul_add(splat(value), load(residuals + c), load(line + c)));
-                UNROLL for (int rest = 0; rest < LANES - 1; rest++)
+                UNROLL
+                for (int rest = 0; rest < LANES - 1; rest++)
                     if (c + rest < k) line[c + rest] += value * residuals[c + rest];
             }
         }
@@ -198,7 +208,8 @@ INLINE fl_int compact_rows(const fl_matrix *matrix, bool wide, bool float32, fl_
             uint32_t key = column + 1;
             uint64_t place = key * 0x9e3779b97f4a7c15 >> (64 - out.bits);
             /* One branch for "taken by another": whether a column is new is too random for one. */
-            while (opaque((uint64_t)table[place].key * (table[place].key ^ key))) place = (place + 1) & (size - 1);
+            while (opaque((uint64_t)table[place].key * (table[place].key ^ key)))
+                place = (place + 1) & (size - 1);
             int32_t is_new = table[place].key == 0;
             out.indices[end] = table[place].number |= -is_new & n_columns;
             out.values[end] = value_at(X, float32, at);
@@ -214,7 +225,12 @@ INLINE fl_int compact_rows(const fl_matrix *matrix, bool wide, bool float32, fl_
 static fl_int compact(const fl_matrix *X, fl_int first, fl_int last, fl_compact *out) {
     for (out->bits = most(out->bits, 4);; out->bits++) {
         fl_int n_columns = FOR_CSR_TYPES(compact_rows, X, first, last, *out);
-        if (n_columns != TABLE_FULL) return n_columns;
+        if (n_columns == TABLE_FULL) continue;
+        if (n_columns < 0) return n_columns;
+        /* Every call clears the table, so one long row must not leave it large for good. */
+        fl_int n_entries = out->indptr[last - first] - out->indptr[0];
+        while (out->bits > 4 && ((fl_int)1 << out->bits) > 64 * n_entries) out->bits--;
+        return n_columns;
     }
 }
 
@@ -223,7 +239,6 @@ static void add_sparse_rows(const fl_matrix *X, fl_int first, fl_int last, const
                             fl_int k, span stripe, double *gradient) {
     if (k == 1 && stripe.end - stripe.start == X->n_cols)
         FOR_CSR_TYPES(add_rows, X, first, last, residuals, gradient);
-    else
-        FOR_CSR_TYPES(add_rows_in_stripe, X, first, last, residuals, k, stripe, gradient);
+    else FOR_CSR_TYPES(add_rows_in_stripe, X, first, last, residuals, k, stripe, gradient);
 }
 #endif

@@ -26,7 +26,10 @@ INLINE void prefetch_bytes(const char *start, fl_int n_bytes) {
 INLINE float from_half(uint16_t half) {
     uint32_t fields = (uint32_t)(half & 0x7fff) << 13, exponent = half & 0x7c00;
     uint32_t subnormal = -(uint32_t)(exponent == 0), special = -(uint32_t)(exponent == 0x7c00);
-    union { uint32_t bits; float value; } x, implicit_one = {subnormal & (113u << 23)};
+    union {
+        uint32_t bits;
+        float value;
+    } x, implicit_one = {subnormal & (113u << 23)};
     x.bits = fields + (112u << 23) + (special & (112u << 23)) + (subnormal & (1u << 23));
     x.value -= implicit_one.value;
     x.bits |= (uint32_t)(half & 0x8000) << 16;
@@ -36,7 +39,8 @@ INLINE float from_half(uint16_t half) {
 #define CONVERT_CASE(dtype, type, read)                                                       \
     case dtype:                                                                               \
         if (index)                                                                            \
-            for (fl_int i = 0; i < n; i++) out[i] = read(*(const type *)(data + index[i] * stride)); \
+            for (fl_int i = 0; i < n; i++)                                                    \
+                out[i] = read(*(const type *)(data + index[i] * stride));                     \
         else if (stride == sizeof(type))                                                      \
             for (fl_int i = 0; i < n; i++) out[i] = read(((const type *)data)[i]);            \
         else                                                                                  \
@@ -103,12 +107,16 @@ static void transpose(const real *in, fl_int in_stride, fl_int n_lines, fl_int l
         fl_int j = 0;
         for (; j + 4 <= length; j += 4) {
             quad q[4];
-            UNROLL for (int k = 0; k < 4; k++) memcpy(&q[k], in + (i + k) * in_stride + j, sizeof *q);
+            UNROLL
+            for (int k = 0; k < 4; k++) memcpy(&q[k], in + (i + k) * in_stride + j, sizeof *q);
             transpose_quads(q);
-            UNROLL for (int k = 0; k < 4; k++) memcpy(out + (j + k) * out_stride + i, &q[k], sizeof *q);
+            UNROLL
+            for (int k = 0; k < 4; k++) memcpy(out + (j + k) * out_stride + i, &q[k], sizeof *q);
         }
-        for (; j < length; j++)
-            UNROLL for (int k = 0; k < 4; k++) out[j * out_stride + i + k] = in[(i + k) * in_stride + j];
+        for (; j < length; j++) {
+            UNROLL
+            for (int k = 0; k < 4; k++) out[j * out_stride + i + k] = in[(i + k) * in_stride + j];
+        }
     }
     for (; i < n_lines; i++)
         for (fl_int j = 0; j < length; j++) out[j * out_stride + i] = in[i * in_stride + j];

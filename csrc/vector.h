@@ -159,7 +159,9 @@ INLINE void store_first(real *p, vec v, fl_int n) {
     X86_REAL(mask_storeu)(p, (1u << n) - 1, v);
 #else
     /* AMD runs AVX2's masked store as microcode. */
-    UNROLL for (int i = 0; i < LANES - 1; i++) if (i < n) p[i] = v[i];
+    UNROLL
+    for (int i = 0; i < LANES - 1; i++)
+        if (i < n) p[i] = v[i];
 #endif
 }
 
@@ -188,10 +190,12 @@ INLINE vec load_floats(const float *p, fl_int n) {
 
 INLINE void store_floats(float *p, vec v, fl_int n) {
     floats narrow = __builtin_convertvector(v, floats);
-    if (n >= LANES)
-        memcpy(p, &narrow, sizeof narrow);
-    else
-        UNROLL for (int i = 0; i < LANES - 1; i++) if (i < n) p[i] = narrow[i];
+    if (n >= LANES) memcpy(p, &narrow, sizeof narrow);
+    else {
+        UNROLL
+        for (int i = 0; i < LANES - 1; i++)
+            if (i < n) p[i] = narrow[i];
+    }
 }
 
 /* ---- Across lanes ---- */
@@ -212,16 +216,22 @@ INLINE void transpose_quads(quad q[4]) {
 /* out[i] = the sum of the lanes of v[i], for four vectors. */
 INLINE void sum_four(const vec v[4], real *out) {
 #if LANES == 2
-    UNROLL for (int i = 0; i < 4; i++) out[i] = v[i][0] + v[i][1];
+    UNROLL
+    for (int i = 0; i < 4; i++) out[i] = v[i][0] + v[i][1];
 #elif FL_VECTOR_BYTES == 32 && FL_BITS == 32
     __m256 sums = _mm256_hadd_ps(_mm256_hadd_ps(v[0], v[1]), _mm256_hadd_ps(v[2], v[3]));
     _mm_storeu_ps(out, _mm256_castps256_ps128(sums) + _mm256_extractf128_ps(sums, 1));
 #else
     quad q[4];
-    UNROLL for (int i = 0; i < 4; i++) {
-        union { vec whole; quad part[LANES / 4]; } split = {v[i]};
+    UNROLL
+    for (int i = 0; i < 4; i++) {
+        union {
+            vec whole;
+            quad part[LANES / 4];
+        } split = {v[i]};
         q[i] = split.part[0];
-        UNROLL for (int j = 1; j < LANES / 4; j++) q[i] += split.part[j];
+        UNROLL
+        for (int j = 1; j < LANES / 4; j++) q[i] += split.part[j];
     }
     transpose_quads(q);
     quad sums = (q[0] + q[1]) + (q[2] + q[3]);
@@ -234,9 +244,11 @@ INLINE doubles add_widened(doubles total, vec v) {
 #if FL_BITS == 64
     return total + v;
 #elif FL_VECTOR_BYTES == 64
-    return total + (X86(cvtps_pd)(X86(castps512_ps256)(v)) + X86(cvtps_pd)(X86(extractf32x8_ps)(v, 1)));
+    return total +
+           (X86(cvtps_pd)(X86(castps512_ps256)(v)) + X86(cvtps_pd)(X86(extractf32x8_ps)(v, 1)));
 #elif FL_VECTOR_BYTES == 32
-    return total + (X86(cvtps_pd)(X86(castps256_ps128)(v)) + X86(cvtps_pd)(X86(extractf128_ps)(v, 1)));
+    return total +
+           (X86(cvtps_pd)(X86(castps256_ps128)(v)) + X86(cvtps_pd)(X86(extractf128_ps)(v, 1)));
 #else
     return total + ((doubles){v[0], v[1]} + (doubles){v[2], v[3]});
 #endif
@@ -244,7 +256,8 @@ INLINE doubles add_widened(doubles total, vec v) {
 
 INLINE double sum_doubles(doubles v) {
     double sum = 0;
-    UNROLL for (int i = 0; i < FL_VECTOR_BYTES / 8; i++) sum += v[i];
+    UNROLL
+    for (int i = 0; i < FL_VECTOR_BYTES / 8; i++) sum += v[i];
     return sum;
 }
 
@@ -252,13 +265,15 @@ INLINE double sum_lanes(vec v) { return sum_doubles(add_widened((doubles){0}, v)
 
 INLINE real largest_lane(vec v) {
     real top = v[0];
-    UNROLL for (int i = 1; i < LANES; i++) top = top > v[i] ? top : v[i];
+    UNROLL
+    for (int i = 1; i < LANES; i++) top = top > v[i] ? top : v[i];
     return top;
 }
 
 INLINE bool any_lane(mask m) {
     uint64_t any = 0;
-    UNROLL for (int i = 0; i < FL_VECTOR_BYTES / 8; i++) any |= ((words)m)[i];
+    UNROLL
+    for (int i = 0; i < FL_VECTOR_BYTES / 8; i++) any |= ((words)m)[i];
     return any != 0;
 }
 
@@ -273,12 +288,12 @@ INLINE doubles round_doubles(doubles x) { return X86(roundscale_pd)(x, _MM_FROUN
 INLINE singles round_singles(singles x) { return X86(round_ps)(x, _MM_FROUND_NO_EXC); }
 INLINE doubles round_doubles(doubles x) { return X86(round_pd)(x, _MM_FROUND_NO_EXC); }
 #else
-#define DEFINE_ROUND(type, limit)                                                         \
-    INLINE type round_##type(type x) {                                                    \
-        words sign = (words)x & (words)(-(type){0});                                      \
-        type size = (type)((words)x ^ sign);                                              \
-        type shift = (type)((words)(limit + (type){0}) & (words)(size < limit));          \
-        return (type)((words)((size + shift) - shift) | sign);                            \
+#define DEFINE_ROUND(type, limit)                                                \
+    INLINE type round_##type(type x) {                                           \
+        words sign = (words)x & (words)(-(type){0});                             \
+        type size = (type)((words)x ^ sign);                                     \
+        type shift = (type)((words)(limit + (type){0}) & (words)(size < limit)); \
+        return (type)((words)((size + shift) - shift) | sign);                   \
     }
 DEFINE_ROUND(singles, 0x1p23f)
 DEFINE_ROUND(doubles, 0x1p52)
@@ -301,7 +316,8 @@ INLINE bytes count_bits(bytes v) {
     return (bytes)X86(popcnt_epi64)((integers)v); /* a word's count, in its first byte */
 #elif FL_VECTOR_BYTES > 16
     words table;
-    UNROLL for (int i = 0; i < FL_VECTOR_BYTES / 8; i++)
+    UNROLL
+    for (int i = 0; i < FL_VECTOR_BYTES / 8; i++)
         table[i] = i % 2 ? 0x0403030203020201 : 0x0302020102010100;
     return (bytes)X86(shuffle_epi8)((integers)table, (integers)(v & 15)) +
            (bytes)X86(shuffle_epi8)((integers)table, (integers)((bytes)((words)v >> 4) & 15));

@@ -170,15 +170,26 @@ static void check_survey(const example *e) {
     FOR(i, n) WITHIN(survey.norms[i], norms[i], 1e-6 * norms[i]);
 }
 
+/* In two batches, with the least room that fl_compact allows. */
 static void check_compact(const example *e) {
     fl_int n = e->n, d = e->d, n_stored = e->X.n_stored;
-    int32_t *indptr = ZEROS(int32_t, n + 1), *indices = ZEROS(int32_t, n_stored);
-    int32_t *columns = ZEROS(int32_t, d + 1);
-    double *values = ZEROS(double, n_stored);
-    fl_int n_used = FL_TABLE.compact(&e->X, 0, n, ZEROS(int32_t, d), indptr, indices, values, columns);
+    int32_t *indptr = ZEROS(int32_t, n + 1);
+    fl_compact out = {.indices = ZEROS(int32_t, n_stored), .values = ZEROS(double, n_stored),
+                      .columns = ZEROS(int32_t, d + 1), .table = SCRATCH(8 * (16 + 8 * n_stored))};
+    FOR(batch, 2) {
+        fl_int first = batch ? n - 1 : 0, last = batch ? n : n - 1, n_seen = 0;
+        out.indptr = indptr + first;
+        fl_int n_used = FL_TABLE.compact(&e->X, first, last, &out);
+        for (fl_int i = first; i < last; i++)
+            for (fl_int at = indptr[i]; at < indptr[i + 1]; at++) {
+                EQUAL(out.indices[at] <= n_seen, true);
+                EQUAL(out.values[at], e->x[i * d + out.columns[out.indices[at]]]);
+                n_seen += out.indices[at] == n_seen;
+            }
+        EQUAL(n_used, n_seen);
+        EQUAL(1 << out.bits <= most(16, 64 * (indptr[last] - indptr[first])), true);
+    }
     EQUAL(indptr[n], n_stored);
-    FOR(i, n) for (fl_int at = indptr[i]; at < indptr[i + 1]; at++)
-        EQUAL(indices[at] < n_used, true), EQUAL(values[at], e->x[i * d + columns[indices[at]]]);
 }
 
 /* After any sweep, the coefficients are -sum(weight * residual * x) / l2 at the rows' logits. */

@@ -101,14 +101,18 @@ static void check_updates(fl_int n) {
     fl_coordinates s = {.dual = COPY(dual), .root = COPY(root), .gradient = COPY(gradient),
                         .average = ZEROS(double, size), .coef = ZEROS(double, size),
                         .scale = RANDOM(double, size, 1, 2), .last = ZEROS(double, size)};
+    double lean = 0.25, caution = 0.6, elapsed = 2;
+    s.leader = SCRATCH(size * sizeof(double));
     FOR(j, n) s.last[j] = j % 10;
-    FL_TABLE.adaptive_coef(&s, n, l1, l2);
-    FL_TABLE.adaptive_step(&s, n, gain, 0, now);
+    FL_TABLE.adaptive_coef(&s, n, l1, l2, now, lean);
+    FL_TABLE.adaptive_step(&s, n, gain, caution, elapsed);
     FOR(j, n) {
-        double coef = plain_shrink(dual[j], l1) / (s.scale[j] * root[j] + l2), g = gain * gradient[j];
-        NEAR(s.coef[j], coef, 1), NEAR(s.root[j], hypot(g, root[j]), 1), EQUAL(s.gradient[j], 0);
-        NEAR(s.dual[j], dual[j] - g + (s.root[j] - root[j]) * s.scale[j] * coef, 1);
-        NEAR(s.average[j], (now - s.last[j]) * s.scale[j] * coef, 1);
+        double leader = plain_shrink(dual[j], l1) / (s.scale[j] * root[j] + l2);
+        double mean = leader * (now - s.last[j]) / now, g = gain * gradient[j];
+        NEAR(s.leader[j], leader, 1), NEAR(s.coef[j], (1 - lean) * leader + lean * mean, 1);
+        NEAR(s.root[j], hypot(sqrt(caution) * g, root[j]), 1), EQUAL(s.gradient[j], 0);
+        NEAR(s.dual[j], dual[j] - g + (s.root[j] - root[j]) * s.scale[j] * leader, 1);
+        NEAR(s.average[j], (now - s.last[j] + elapsed) * s.scale[j] * leader, 1);
     }
     s.dual = COPY(dual), s.gradient = COPY(gradient);
     FL_TABLE.constant_coef(&s, n, l1, l2, now);

@@ -34,7 +34,8 @@ cdef int dtype_code(cnp.ndarray array) noexcept:
     if not (cnp.PyArray_ISALIGNED(array) and cnp.PyArray_ISNOTSWAPPED(array)):
         return -1
     if cnp.PyTypeNum_ISINTEGER(number):
-        return <int>core.FL_I8 + 2 * ((size > 1) + (size > 2) + (size > 4)) + cnp.PyTypeNum_ISUNSIGNED(number)
+        return (<int>core.FL_I8 + 2 * ((size > 1) + (size > 2) + (size > 4))
+                + cnp.PyTypeNum_ISUNSIGNED(number))
     if number == cnp.NPY_DOUBLE:
         return core.FL_F64
     if number == cnp.NPY_FLOAT:
@@ -104,7 +105,8 @@ cdef class Matrix:
             if cnp.PyArray_SIZE(indptr) != view.n_rows + 1:
                 raise_faults(core.FL_BROKEN_CSR)
             index_type = cnp.NPY_INT64 if view.wide_indices else cnp.NPY_INT32
-            view.indices, view.indptr = address(indices, index_type, 0), address(indptr, index_type, 0)
+            view.indices = address(indices, index_type, 0)
+            view.indptr = address(indptr, index_type, 0)
             address(data, cnp.NPY_FLOAT if dtype_of(data) == core.FL_F32 else cnp.NPY_DOUBLE, 0)
         view.data, view.dtype = data.data, dtype_of(data)
         self.n_source_rows = view.n_rows

@@ -3,7 +3,7 @@ import numpy as np
 
 from cpython.exc cimport PyErr_CheckSignals
 from libc.math cimport copysign, fabs
-from libc.stdint cimport int32_t, int64_t
+from libc.stdint cimport INT32_MAX, int32_t, int64_t
 
 from fastlogit._kernels.core cimport fl_int
 from fastlogit._kernels.runtime cimport reals
@@ -19,6 +19,8 @@ def descend_matrix(const double[:, ::1] hessian, double[::1] slope, double[::1] 
     """Update x, and the smooth part's `slope` with it. Returns whether x has stopped moving."""
     cdef fl_int size = x.shape[0], j
     cdef double new, change, gain = 1, total = 0
+    if not hessian.shape[0] == hessian.shape[1] == slope.shape[0] == weights.shape[0] == size:
+        raise ValueError(f"The Hessian, the slope and the weights must match {size} coordinates.")
     with nogil:
         while max_sweeps > 0 and gain > 1e-14 * total:
             max_sweeps, gain = max_sweeps - 1, 0
@@ -55,7 +57,8 @@ cdef inline double dot_column(Column column, const double *vector) noexcept nogi
     return (a + b) + (c + d)
 
 
-cdef inline double dot_column_with(Column column, const double *first, const double *second) noexcept nogil:
+cdef inline double dot_column_with(Column column, const double *first,
+                                   const double *second) noexcept nogil:
     cdef double total = 0
     cdef fl_int i, row
     for i in range(column.n):
@@ -64,7 +67,8 @@ cdef inline double dot_column_with(Column column, const double *first, const dou
     return total
 
 
-cdef inline void add_column(Column column, double factor, const double *scales, double *vector) noexcept nogil:
+cdef inline void add_column(Column column, double factor, const double *scales,
+                            double *vector) noexcept nogil:
     cdef fl_int i
     if column.rows == NULL:
         for i in range(column.n):
@@ -74,26 +78,32 @@ cdef inline void add_column(Column column, double factor, const double *scales, 
             vector[column.rows[i]] += factor * column.values[i] * scales[column.rows[i]]
 
 
-cdef double column_curvature(Column column, const double *weights, const double *proba) noexcept nogil:
+cdef double column_curvature(Column column, const double *weights,
+                             const double *proba) noexcept nogil:
     cdef double total = 0
     cdef fl_int i, row
     for i in range(column.n):
         row = column.rows[i] if column.rows else i
-        total += column.values[i] * column.values[i] * weights[row] * (1 - proba[row] if proba else 1)
+        total += (column.values[i] * column.values[i] * weights[row]
+                  * (1 - proba[row] if proba else 1))
     return total
 
 
 def descend_columns(X, means, const double[:, ::1] weights, const double[:, ::1] proba,
                     const double[:, ::1] gradient, double[:, ::1] x, double l1,
-                    const double[:, ::1] ridges, bint fit_intercept, double tol, double enough, fl_int max_sweeps):
+                    const double[:, ::1] ridges, bint fit_intercept, double tol, double enough,
+                    fl_int max_sweeps):
     """Update x, which has a line for each column of the CSC matrix X - means, then the intercepts.
 
     Stops when a sweep gains under `tol` of what the sweeps so far have, or under `enough`,
     going by the trend of all that later sweeps would gain.
     """
     cdef fl_int n = X.shape[0], m = X.shape[1], k = x.shape[1], i, j, c, sweep = 0
+    if n > INT32_MAX:
+        raise ValueError(f"Coordinate descent takes fewer than 2^31 rows, but X has {n}.")
     filled = np.flatnonzero(means)
-    cdef const double[:, ::1] full = np.vstack([X[:, filled].toarray().T - means[filled, None], np.ones(n)]).copy()
+    cdef const double[:, ::1] full = np.vstack(
+        [X[:, filled].toarray().T - means[filled, None], np.ones(n)]).copy()
     cdef int64_t[::1] line = np.full(m + 1, -1, np.int64)
     line.base[np.append(filled, m)] = np.arange(len(filled) + 1)
     cdef const int64_t[::1] indptr = X.indptr.astype(np.int64)
@@ -124,14 +134,17 @@ def descend_columns(X, means, const double[:, ::1] weights, const double[:, ::1]
                     if x[j, c] == 0 and j < m and not everything:
                         continue
                     ridge = ridges[j, c]
-                    slope = gradient[j, c] + ridge * (x[j, c] - start[j, c]) + dot_column(column, &response[c, 0])
+                    slope = gradient[j, c] + ridge * (x[j, c] - start[j, c])
+                    slope += dot_column(column, &response[c, 0])
                     if coupled:
                         slope -= dot_column_with(column, &weights[c, 0], &mix[0])
                     if x[j, c] == 0 and fabs(slope) <= (l1 if j < m else 0):
                         continue
                     if curvature[j, c] == 0:
-                        curvature[j, c] = 1e-280 + ridge + column_curvature(column, &weights[c, 0], &proba[c, 0] if coupled else NULL)
-                    new = best_value(x[j, c], slope, curvature[j, c] / (1.5 if sweep > 3 else 1), l1 if j < m else 0)
+                        curvature[j, c] = 1e-280 + ridge + column_curvature(
+                            column, &weights[c, 0], &proba[c, 0] if coupled else NULL)
+                    new = best_value(x[j, c], slope, curvature[j, c] / (1.5 if sweep > 3 else 1),
+                                     l1 if j < m else 0)
                     change, x[j, c] = new - x[j, c], new
                     gain += curvature[j, c] * change * change
                     add_column(column, change, &weights[c, 0], &response[c, 0])
@@ -139,7 +152,8 @@ def descend_columns(X, means, const double[:, ::1] weights, const double[:, ::1]
                         add_column(column, change, &proba[c, 0], &mix[0])
         PyErr_CheckSignals()
         total += gain
-        settled = gain == 0 or (gain < last_gain and gain * gain / (last_gain - gain) <= tol * total + enough)
+        settled = gain == 0 or (gain < last_gain
+                                and gain * gain / (last_gain - gain) <= tol * total + enough)
         if settled and everything:
             break
         everything, last_gain = settled or sweep % 4 == 0, gain

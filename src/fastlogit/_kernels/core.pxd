@@ -106,36 +106,36 @@ cdef extern from "fastlogit.h" nogil:
         void (*softmax)(const void *, void *, fl_int, fl_int, void *) noexcept nogil
         void (*softmax_down)(const void *, void *, fl_int, fl_int, fl_int, void *) noexcept nogil
         void (*logit_loss)(const fl_matrix *, const fl_problem *, fl_int, fl_int, double, void *,
-            void *, double *) noexcept nogil
+                           void *, double *) noexcept nogil
         double (*absolute_error)(const fl_column *, const fl_column *, const fl_column *, fl_int,
-            fl_int) noexcept nogil
+                                 fl_int) noexcept nogil
         fl_int (*pass_scratch)(const fl_pass *) noexcept nogil
         int (*accumulate)(const fl_pass *, fl_int, fl_int, void *, fl_sums *,
-            double *) noexcept nogil
+                          double *) noexcept nogil
         int (*copy_rows)(const fl_matrix *, fl_int, fl_int, void *, fl_int) noexcept nogil
         fl_int (*gram_scratch)(const fl_gram *) noexcept nogil
         int (*gram)(const fl_gram *, fl_int, fl_int, void *, double *) noexcept nogil
         void (*scatter)(const fl_pass *, fl_int, fl_int, fl_int, fl_int, double *) noexcept nogil
         int (*predict)(const fl_pass *, fl_link, int, fl_int, fl_int, void *,
-            double *) noexcept nogil
+                       double *) noexcept nogil
         fl_int (*compact)(const fl_matrix *, fl_int, fl_int, fl_compact *) noexcept nogil
         fl_int (*survey_scratch)(const fl_survey *) noexcept nogil
         int (*survey)(const fl_survey *, fl_int, fl_int, void *, void *) noexcept nogil
         int (*dual_sweep)(const fl_dual *, void *, double *) noexcept nogil
         void (*summarise)(const fl_column *, fl_int, fl_int, double *) noexcept nogil
         double (*add_and_dot)(double *, double, const double *, const double *,
-            fl_int) noexcept nogil
+                              fl_int) noexcept nogil
         void (*adaptive_coef)(const fl_coordinates *, fl_int, double, double, double,
-            double) noexcept nogil
+                              double) noexcept nogil
         void (*adaptive_step)(const fl_coordinates *, fl_int, double, double,
-            double) noexcept nogil
+                              double) noexcept nogil
         void (*constant_coef)(const fl_coordinates *, fl_int, double, double, double) noexcept nogil
         void (*constant_step)(const fl_coordinates *, fl_int, double, double, double) noexcept nogil
 
     ctypedef struct fl_count_kernels:
         int64_t (*count)(fl_symbol, const char *, const char *, fl_int) noexcept nogil
         void (*count_pairs)(fl_symbol, const char *, fl_int, const char *, fl_int, fl_int, void *,
-            int32_t *, fl_int) noexcept nogil
+                            int32_t *, fl_int) noexcept nogil
 
     ctypedef struct fl_kernels:
         fl_level level

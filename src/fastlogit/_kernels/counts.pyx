@@ -59,7 +59,8 @@ def count(a, b, Unit unit):
         return -1
     cdef int64_t counts[MAX_CHUNKS]
     cdef fl_int n_bytes = cnp.PyArray_NBYTES(a), chunk
-    cdef Job job = Job(<fl_symbol>symbol, cnp.PyArray_BYTES(a), cnp.PyArray_BYTES(b), &counts[0], 1, 1,
+    cdef Job job = Job(<fl_symbol>symbol, cnp.PyArray_BYTES(a), cnp.PyArray_BYTES(b), &counts[0], 1,
+                       1,
                        n_bytes, chunks_for(0.75 * n_bytes, 1e9))
     if run(count_chunk, &job, job.n_chunks, 0.75 * n_bytes, 0):
         return -1

@@ -15,8 +15,9 @@ from fastlogit._kernels cimport core
 from fastlogit._kernels.arrays cimport Matrix, Problems, empty, raise_faults
 from fastlogit._kernels.core cimport fl_compact, fl_int, fl_matrix, fl_padded, fl_pass, fl_sums
 from fastlogit._kernels.order cimport Order, list_window, plan_order, shuffle_window
+from fastlogit._kernels.panel cimport Panel, Rule, lay_out, panel_bytes, update_coef
 from fastlogit._kernels.runtime cimport reals, run
-from fastlogit._kernels.state cimport Panel, Rule, State, lay_out, panel_bytes, update_coef
+from fastlogit._kernels.state cimport State
 
 cnp.import_array()
 
@@ -74,7 +75,7 @@ cdef void step(Epoch *epoch, Lane *lane, fl_pass *scores, fl_int first, fl_int l
     cdef const Rule *rule = epoch.rule
     cdef Panel *panel = &lane.panel
     cdef fl_int k = rule.n_scores, n = last - first, i
-    cdef double gain, before = panel.clock.now
+    cdef double gain, elapsed, before = panel.clock.now
     cdef double *coef = panel.weights.coef
     cdef float *narrow = lane.narrow_coef
     update_coef(rule, panel, epoch.lean)
@@ -96,8 +97,9 @@ cdef void step(Epoch *epoch, Lane *lane, fl_pass *scores, fl_int first, fl_int l
         gain = panel.clock.rows
         panel.clock.penalty += gain * n
         panel.clock.now += gain * gain * gain * n
-        reals(False).adaptive_step(&panel.weights, panel.size, gain, epoch.caution, panel.clock.now - before)
-        reals(False).adaptive_step(&panel.intercepts, k, gain, epoch.caution, panel.clock.now - before)
+        elapsed = panel.clock.now - before
+        reals(False).adaptive_step(&panel.weights, panel.size, gain, epoch.caution, elapsed)
+        reals(False).adaptive_step(&panel.intercepts, k, gain, epoch.caution, elapsed)
     else:
         panel.clock.now += 1
         reals(False).constant_step(&panel.weights, panel.size, rule.step / n, rule.step * rule.l1,
@@ -177,7 +179,8 @@ cdef void merge_lanes(Epoch *epoch) noexcept nogil:
 cdef int dense_epoch(Epoch *epoch, State state, double work) except -1:
     cdef fl_int d = state.n_cols, k = epoch.rule.n_scores, n = epoch.order.max_window, i
     cdef fl_int size = fl_padded(panel_bytes(d, k) // 8 + k * fl_padded(d) // 2 + 3 * k + 2 * n)
-    cdef fl_int copy_size = fl_padded(n * d // (2 if epoch.float32 else 1) + 1) if epoch.staged else 0
+    cdef fl_int per_double = 2 if epoch.float32 else 1
+    cdef fl_int copy_size = fl_padded(n * d // per_double + 1) if epoch.staged else 0
     cdef cnp.ndarray memory = empty(1, epoch.n_lanes * (size + copy_size) + 8, cnp.NPY_DOUBLE)
     cdef char *start = memory.data + (-<size_t>memory.data) % 64
     cdef Lane *lane
@@ -207,20 +210,26 @@ cdef int dense_epoch(Epoch *epoch, State state, double work) except -1:
     return 0
 
 
+cdef inline fl_int row_start(const fl_matrix *X, fl_int row) noexcept nogil:
+    return (<int64_t *>X.indptr)[row] if X.wide_indices else (<int32_t *>X.indptr)[row]
+
+
 cdef int prepare_window(Epoch *epoch, Prepared *window, fl_int turn) noexcept nogil:
     cdef fl_matrix X = epoch.scores.X
-    cdef fl_int n = list_window(&epoch.order, turn, window.rows), size = 1, i, length, n_columns
+    cdef fl_int n = list_window(&epoch.order, turn, window.rows), size = 1
+    cdef fl_int i, start, end, n_columns
     for i in range(n):
-        length = ((<int64_t *>X.indptr)[window.rows[i] + 1] - (<int64_t *>X.indptr)[window.rows[i]]
-                  if X.wide_indices else
-                  <fl_int>(<int32_t *>X.indptr)[window.rows[i] + 1] - (<int32_t *>X.indptr)[window.rows[i]])
-        if not 0 <= length <= X.n_stored:
+        start, end = row_start(&X, window.rows[i]), row_start(&X, window.rows[i] + 1)
+        if not 0 <= start <= end <= X.n_stored:
             return core.FL_BROKEN_CSR
-        size += length
+        size += end - start
+    if size >= INT32_MAX:
+        return OUT_OF_MEMORY
     if size > window.capacity:
         free(window.copy.values)
         window.capacity = size + size // 8
-        window.copy.values = <double *>malloc(80 * window.capacity + 128) if size < INT32_MAX else NULL
+        # An entry takes 8 bytes as a value, 4 as an index, 4 as a column and 64 in the table.
+        window.copy.values = <double *>malloc(80 * window.capacity + 128)
         if window.copy.values == NULL:
             return OUT_OF_MEMORY
         window.copy.indices = <int32_t *>(window.copy.values + window.capacity)
@@ -232,8 +241,9 @@ cdef int prepare_window(Epoch *epoch, Prepared *window, fl_int turn) noexcept no
     X.index, X.n_rows = window.rows, n
     window.n_rows, window.widest, window.indptr[0], window.starts[0] = n, 0, 0, 0
     for i in range((n + epoch.batch - 1) // epoch.batch):
-        part.indptr, part.columns = window.indptr + i * epoch.batch, window.copy.columns + window.starts[i]
-        n_columns = reals(False).compact(&X, i * epoch.batch, min(n, (i + 1) * epoch.batch), &part)
+        start, end = i * epoch.batch, min(n, (i + 1) * epoch.batch)
+        part.indptr, part.columns = window.indptr + start, window.copy.columns + window.starts[i]
+        n_columns = reals(False).compact(&X, start, end, &part)
         window.copy.bits = part.bits
         if n_columns < 0:
             return core.FL_BROKEN_CSR
@@ -254,7 +264,8 @@ cdef void train_sparse_window(Epoch *epoch, Prepared *window, char *scratch) noe
     scratch += panel_bytes(window.widest, k)
     (<State>epoch.state).open(&lane.panel)
     for i in range((n + epoch.batch - 1) // epoch.batch):
-        columns, scores.X.n_cols = window.copy.columns + window.starts[i], window.starts[i + 1] - window.starts[i]
+        columns = window.copy.columns + window.starts[i]
+        scores.X.n_cols = window.starts[i + 1] - window.starts[i]
         (<State>epoch.state).gather(&lane.panel, columns, 0, scores.X.n_cols, False)
         step(epoch, lane, &scores, i * epoch.batch, min(n, (i + 1) * epoch.batch), scratch)
         (<State>epoch.state).put_back(&lane.panel, columns)
@@ -298,14 +309,16 @@ cdef int sparse_epoch(Epoch *epoch, double work) except -1:
 
 
 def run_epoch(State state not None, Matrix X not None, Problems problems not None, fl_int batch,
-              bint shuffle, uint64_t seed, bint densify=False, bint float32=False, bint mapped=False):
+              bint shuffle, uint64_t seed, bint densify=False, bint float32=False,
+              bint mapped=False):
     """Step through all rows of X once, adding their losses, as they were met, to state.loss.
 
     `densify` treats CSR rows as dense ones, `float32` does dense arithmetic in that type, and
     `mapped` says that X may be on disk.
     """
     cdef Epoch epoch
-    cdef fl_int n = X.view.n_rows, d = X.view.n_cols, k = state.rule.n_scores, window, i
+    cdef fl_int n = X.view.n_rows, d = X.view.n_cols, k = state.rule.n_scores, i
+    cdef fl_int window, cached_rows, run_length
     cdef bint sparse = X.view.indptr != NULL and not densify
     cdef double work = 2 * X.work(k), passes
     if d != state.n_cols or problems.n_scores != k or batch < 1 or n < 1:
@@ -315,10 +328,12 @@ def run_epoch(State state not None, Matrix X not None, Problems problems not Non
     epoch.scores.X, epoch.scores.n_scores = X.view, k
     epoch.scores.problems, epoch.scores.n_problems = problems.items, problems.count
     epoch.float32, epoch.n_lanes = float32 and not sparse, 1
-    epoch.staged = not sparse and (X.view.indptr != NULL or 0 < X.view.row_stride < X.view.col_stride)
+    epoch.staged = not sparse and (X.view.indptr != NULL
+                                   or 0 < X.view.row_stride < X.view.col_stride)
     epoch.mapped = mapped and not (sparse or epoch.staged) and X.view.col_stride > 0
     if shuffle and state.rule.adaptive and not sparse:
-        while epoch.n_lanes < MAX_LANES and work > 2e7 * epoch.n_lanes and n > 4096 * epoch.n_lanes**3:
+        while (epoch.n_lanes < MAX_LANES and work > 2e7 * epoch.n_lanes
+               and n > 4096 * epoch.n_lanes**3):
             epoch.n_lanes *= 2
 
     # Rows that come round again bring no new noise, so what remains is slow, steady progress along
@@ -330,9 +345,11 @@ def run_epoch(State state not None, Matrix X not None, Problems problems not Non
     # copied, the copy must stay in the cache.
     window = 64 * min(1024, max(32, 2**19 // max(1, X.view.row_stride))) if epoch.mapped else 2048
     if epoch.staged or sparse:
-        window = max(64, min(2 * window, <fl_int>((2.0**17 if sparse else 2.0**18) * n / max(1, X.n_values()))))
+        cached_rows = <fl_int>((2.0**17 if sparse else 2.0**18) * n / max(1, X.n_values()))
+        window = max(64, min(2 * window, cached_rows))
     window = (window + epoch.batch - 1) // epoch.batch * epoch.batch
-    epoch.order = plan_order(&X.view, window, max(1, window // 64) if not epoch.staged else max(16, window // 64), epoch.n_lanes, shuffle,
+    run_length = max(16 if epoch.staged else 1, window // 64)
+    epoch.order = plan_order(&X.view, window, run_length, epoch.n_lanes, shuffle,
                              seed + <uint64_t>state.clock.rows)
     if sparse:
         sparse_epoch(&epoch, work)

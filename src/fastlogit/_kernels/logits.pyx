@@ -133,7 +133,8 @@ def mean_absolute_error(labels, proba, weights, double weight_scale):
     cdef double total = 0
     job.n = len(proba)
     job.labels, job.values = column_of(labels, job.n, 1), column_of(proba, job.n, 1)
-    job.weights, job.n_chunks = column_of(weights, job.n, weight_scale), chunks_for(12.0 * job.n, 1e9)
+    job.weights = column_of(weights, job.n, weight_scale)
+    job.n_chunks = chunks_for(12.0 * job.n, 1e9)
     run(error_chunk, &job, job.n_chunks, 12.0 * job.n, 0)
     for chunk in range(job.n_chunks):
         total += job.results[chunk][0]

@@ -67,7 +67,8 @@ def survey(Matrix X not None, weights, centre, precision=None, double cap=0, nor
     job.survey.precision = <double *>address(precision, cnp.NPY_DOUBLE, d)
     job.survey.norms = <float *>address(norms, cnp.NPY_FLOAT, n)
     job.kernels, job.n_rows = reals(False), n
-    job.n_chunks = chunks_for(work, max(2 * (X.n_values() > 4 * d), X.n_values() / max(d, 1) / (16 if sparse else 256)))
+    job.n_chunks = chunks_for(work, max(2 * (X.n_values() > 4 * d),
+                                        X.n_values() / max(d, 1) / (16 if sparse else 256)))
     scratch = job.kernels.survey_scratch(&job.survey)
     if sparse:
         sums = sum_chunks(&job, d, 4, work, scratch)
@@ -90,7 +91,8 @@ def gram(Matrix X not None, weights, centre, scale, position, bint float32):
     cdef double per_row = min(<double>m, X.n_values() / max(n, 1))
     cdef double work = n * per_row * (per_row * (8 if sparse else 0.5 if float32 else 1) + 16)
     job.kernels, job.n_rows = reals(float32 and not sparse), n
-    job.n_chunks = chunks_for(work, max(2, min(work / (256.0 * size * size), 2.0**24 / size / size)))
+    job.n_chunks = chunks_for(
+        work, max(2, min(work / (256.0 * size * size), 2.0**24 / size / size)))
     cdef cnp.ndarray out = empty(size, size, cnp.NPY_DOUBLE)
     _alive = sum_chunks(&job, size, width, work, job.kernels.gram_scratch(&job.gram))
     cdef double *square = <double *>out.data
@@ -145,7 +147,8 @@ cdef int choose_chunk(void *pointer, fl_int chunk, char *_scratch) noexcept nogi
                      boundary(job.n_rows, job.n_chunks, chunk + 1)):
         bits = (<uint32_t>row + 1) * <uint32_t>0x9E3779B1U
         bits = (bits ^ (bits >> 15)) * <uint32_t>0x85EBCA77U
-        job.chosen[row] = <float><int32_t>(bits >> 8) + <float>0.5 < chance(&job, row) * <float>16777216
+        job.chosen[row] = (<float><int32_t>(bits >> 8) + <float>0.5
+                           < chance(&job, row) * <float>16777216)
     return 0
 
 

@@ -21,13 +21,13 @@ cdef Order plan_order(const fl_matrix *X, fl_int window, fl_int run, fl_int n_la
     if shuffle:
         order.n_windows = (order.n_windows + n_lanes - 1) // n_lanes * n_lanes
         order.run = max(1, min(run, X.n_rows // order.n_windows // 8))
-        order.max_window = window + order.run
+        order.max_window = X.n_rows // order.n_windows + order.run
     order.max_window = min(order.max_window, X.n_rows)
     return order
 
 
 cdef fl_int window_at(const Order *order, fl_int turn) noexcept nogil:
-    """A random permutation of the windows: a bijection on a power of two, repeated until in range."""
+    """Permute the windows by a random bijection on a power of two, repeated until in range."""
     cdef uint64_t at = turn, mask = 1
     cdef int half = 1, step
     while mask < <uint64_t>order.n_windows:

@@ -30,8 +30,10 @@ cdef struct Job:
 
 cdef set_up(Job *job, Matrix X, coef, intercept, bint float32):
     """Lay out (k, d) coefficients as the core wants them. The caller keeps the result alive."""
-    cdef cnp.ndarray given = cnp.PyArray_FROM_OTF(coef, cnp.NPY_DOUBLE, cnp.NPY_ARRAY_ALIGNED), packed
-    cdef cnp.ndarray offsets = cnp.PyArray_FROM_OTF(intercept, cnp.NPY_DOUBLE, cnp.NPY_ARRAY_CARRAY_RO)
+    cdef cnp.ndarray given = cnp.PyArray_FROM_OTF(coef, cnp.NPY_DOUBLE, cnp.NPY_ARRAY_ALIGNED)
+    cdef cnp.ndarray packed
+    cdef cnp.ndarray offsets = cnp.PyArray_FROM_OTF(intercept, cnp.NPY_DOUBLE,
+                                                    cnp.NPY_ARRAY_CARRAY_RO)
     cdef fl_int d = X.view.n_cols, width = fl_padded(d), k = cnp.PyArray_SIZE(offsets), c, j
     cdef double value
     if given.ndim != 2 or given.shape[0] != k or given.shape[1] != d or k == 0:
@@ -50,7 +52,8 @@ cdef set_up(Job *job, Matrix X, coef, intercept, bint float32):
             for j in range(width):
                 value = 0
                 if j < d:
-                    value = (<double *>(given.data + c * given.strides[0] + j * given.strides[1]))[0]
+                    value = (<double *>(given.data + c * given.strides[0]
+                                        + j * given.strides[1]))[0]
                 if float32:
                     (<float *>job.scores.coef)[c * width + j] = value
                 else:
@@ -94,7 +97,8 @@ cdef int scatter_stripe(void *pointer, fl_int task, char *_scratch) noexcept nog
     cdef Job *job = <Job *>pointer
     cdef fl_int group = task // job.n_stripes, stripe = task % job.n_stripes
     cdef fl_int n = job.scores.X.n_rows, d = job.scores.X.n_cols, k = job.scores.n_scores
-    cdef fl_int first = boundary(d, job.n_stripes, stripe), last = boundary(d, job.n_stripes, stripe + 1)
+    cdef fl_int first = boundary(d, job.n_stripes, stripe)
+    cdef fl_int last = boundary(d, job.n_stripes, stripe + 1)
     cdef double *gradient = job.out + group * job.gradient_size
     memset(gradient + first * k, 0, (last - first) * k * sizeof(double))
     job.kernels.scatter(&job.scores, boundary(n, job.n_groups, group),
@@ -178,7 +182,8 @@ def evaluate(Matrix X not None, Problems problems not None, coef, intercept, bin
 cdef int predict_chunk(void *pointer, fl_int chunk, char *scratch) noexcept nogil:
     cdef Job *job = <Job *>pointer
     cdef fl_int n = job.scores.X.n_rows
-    return job.kernels.predict(&job.scores, job.link, job.logarithm, boundary(n, job.n_chunks, chunk),
+    return job.kernels.predict(&job.scores, job.link, job.logarithm,
+                               boundary(n, job.n_chunks, chunk),
                                boundary(n, job.n_chunks, chunk + 1), scratch, job.out)
 
 
@@ -189,9 +194,11 @@ def predict(Matrix X not None, coef, intercept, Link link, bint logarithm=False)
     cdef fl_int n = X.view.n_rows, k = job.scores.n_scores
     if link == BINARY and k != 1:
         raise ValueError(f"Two classes need one row of coefficients, but there are {k}.")
-    cdef cnp.ndarray out = empty(n, 2 if link == BINARY else 1 if link == ARGMAX else k, cnp.NPY_DOUBLE)
+    cdef cnp.ndarray out = empty(n, 2 if link == BINARY else 1 if link == ARGMAX else k,
+                                 cnp.NPY_DOUBLE)
     cdef double work = X.work(k)
     job.link, job.logarithm = <fl_link>link, logarithm
     job.out, job.n_chunks = <double *>address(out, cnp.NPY_DOUBLE, 0), chunks_for(work, n / 16)
-    raise_faults(run(predict_chunk, &job, job.n_chunks, work, job.kernels.pass_scratch(&job.scores)))
+    raise_faults(run(predict_chunk, &job, job.n_chunks, work,
+                     job.kernels.pass_scratch(&job.scores)))
     return out

@@ -87,7 +87,8 @@ cdef class limit_threads:
     def __init__(self, n_jobs):
         self.before = self.limit = omp_get_max_threads()
         if n_jobs is not None:
-            self.limit = max(1, min(self.before, n_jobs if n_jobs > 0 else max_threads() + 1 + n_jobs))
+            wanted = n_jobs if n_jobs > 0 else max_threads() + 1 + n_jobs
+            self.limit = max(1, min(self.before, wanted))
 
     def __enter__(self):
         if self.limit != self.before:
@@ -176,7 +177,8 @@ cdef int run(task_function function, void *job, fl_int n_tasks, double work,
         faults = spread(function, job, n_tasks, 1, work, scratch, scratch_size, False)
     else:
         with nogil:
-            faults = spread(function, job, n_tasks, n_threads, work, scratch, scratch_size, work > 1e9)
+            faults = spread(function, job, n_tasks, n_threads, work, scratch, scratch_size,
+                            work > 1e9)
     free(memory)
     return -1 if faults == INTERRUPTED else faults
 
@@ -198,4 +200,6 @@ cdef int add_slice(void *job, fl_int task, char *_scratch) noexcept nogil:
 cdef int add_parts(double *parts, fl_int n_parts, fl_int size) except -1:
     """Add consecutive arrays of `size` values to the first of them, in order."""
     cdef Parts job = Parts(parts, n_parts, size)
-    return run(add_slice, &job, (size + 2047) // 2048, 8.0 * n_parts * size, 0) if n_parts > 1 else 0
+    if n_parts < 2:
+        return 0
+    return run(add_slice, &job, (size + 2047) // 2048, 8.0 * n_parts * size, 0)

@@ -14,7 +14,8 @@ from libc.string cimport memset
 
 from fastlogit._kernels cimport core
 from fastlogit._kernels.arrays cimport Matrix, column_of, empty, raise_faults
-from fastlogit._kernels.core cimport fl_column, fl_compact, fl_matrix, fl_padded
+from fastlogit._kernels.core cimport fl_column, fl_compact, fl_coordinates, fl_matrix, fl_padded
+from fastlogit._kernels.panel cimport lay_out, panel_bytes, update_coef
 from fastlogit._kernels.runtime cimport reals, run
 
 from fastlogit._kernels.logits import summarise
@@ -35,65 +36,22 @@ cdef enum:
     READ_OUT = 512, MERGED = 4096  # columns at a time
 
 
-cdef fl_int panel_bytes(fl_int n_columns, fl_int n_scores) noexcept nogil:
-    cdef fl_int width = fl_padded(n_columns) + 16
-    return 8 * ((8 * n_scores + 2) * width + 9 * fl_padded(n_scores))
-
-
-cdef double *lay_out_run(fl_coordinates *run, double *memory, fl_int size) noexcept nogil:
-    run.dual, run.root, run.average = memory, memory + size, memory + 2 * size
-    run.coef, run.gradient = memory + 3 * size, memory + 4 * size
-    run.scale, run.leader, run.last = memory + 5 * size, memory + 6 * size, memory + 7 * size
-    return memory + 8 * size
-
-
-cdef void lay_out(Panel *panel, char *memory, fl_int n_columns, fl_int n_scores) noexcept nogil:
-    """Share panel_bytes of memory among a panel's arrays."""
-    cdef fl_int width = fl_padded(n_columns) + 16
-    panel.offsets = lay_out_run(&panel.intercepts, <double *>memory, fl_padded(n_scores))
-    panel.centre = lay_out_run(&panel.weights, panel.offsets + fl_padded(n_scores), width * n_scores)
-    panel.constant, panel.stamps = <int32_t *>(panel.centre + width), panel.weights.last
-    panel.intercepts.last = NULL
-
-
-cdef void update_coef(const Rule *rule, Panel *panel, double lean) noexcept nogil:
-    """Bring the coefficients up to the clock, and find the intercepts that undo the centring."""
-    cdef fl_int c, j, k = rule.n_scores
-    cdef double *coef = panel.weights.coef
-    if rule.adaptive:
-        reals(False).adaptive_coef(&panel.weights, panel.size, rule.l1 * panel.clock.penalty,
-                                   rule.l2 * panel.clock.penalty, panel.clock.now, lean)
-        reals(False).adaptive_coef(&panel.intercepts, k, 0, 0, panel.clock.now, lean)
-    else:
-        reals(False).constant_coef(&panel.weights, panel.size, rule.step * rule.l1,
-                                   rule.step * rule.l2, panel.clock.now)
-        reals(False).constant_coef(&panel.intercepts, k, 0, 0, 0)
-    for c in range(k):
-        panel.offsets[c] = panel.intercepts.coef[c]
-        if panel.centred and panel.per_column == 1:
-            panel.offsets[c] -= reals(False).add_and_dot(coef + c * panel.per_score, 0, NULL,
-                                                         panel.centre, panel.n_columns)
-        elif panel.centred:
-            for j in range(panel.n_columns):
-                panel.offsets[c] -= coef[c + j * k] * panel.centre[j]
-
-
-cdef inline void load_column(const fl_coordinates *run, const double *record, double scale,
+cdef inline void load_column(const fl_coordinates *own, const double *record, double scale,
                              fl_int k, fl_int at, fl_int per_score) noexcept nogil:
     cdef fl_int c
     for c in range(k):
-        run.dual[at], run.root[at] = record[HEADER + c], record[HEADER + k + c]
-        run.average[at] = record[HEADER + 2 * k + c]
-        run.scale[at], run.last[at] = scale, record[STAMP]
+        own.dual[at], own.root[at] = record[HEADER + c], record[HEADER + k + c]
+        own.average[at] = record[HEADER + 2 * k + c]
+        own.scale[at], own.last[at] = scale, record[STAMP]
         at += per_score
 
 
-cdef inline void store_column(const fl_coordinates *run, double *record, fl_int k, fl_int at,
+cdef inline void store_column(const fl_coordinates *own, double *record, fl_int k, fl_int at,
                               fl_int per_score) noexcept nogil:
     cdef fl_int c
     for c in range(k):
-        record[HEADER + c], record[HEADER + k + c] = run.dual[at], run.root[at]
-        record[HEADER + 2 * k + c] = run.average[at]
+        record[HEADER + c], record[HEADER + k + c] = own.dual[at], own.root[at]
+        record[HEADER + 2 * k + c] = own.average[at]
         at += per_score
 
 
@@ -101,7 +59,8 @@ cdef class State:
     """SGD's state for n_cols columns and n_scores scores, from scratch or from `arrays`."""
 
     def __init__(self, fl_int n_cols, fl_int n_scores, arrays=None):
-        self.n_cols, self.rule.n_scores, self.width = n_cols, n_scores, (HEADER + 3 * n_scores + 7) // 8 * 8
+        self.n_cols, self.rule.n_scores = n_cols, n_scores
+        self.width = (HEADER + 3 * n_scores + 7) // 8 * 8
         if n_cols >= 2**31 - 16:
             raise ValueError(f"SGD takes fewer than 2^31 columns, but X has {n_cols}.")
         shapes = (n_cols + 1, self.width), (n_cols, N_MOMENTS), (n_cols,), (N_TOTALS,)
@@ -194,9 +153,10 @@ cdef class State:
         cdef cnp.ndarray values = empty(1, 9 * size + 16, cnp.NPY_DOUBLE)
         cdef int32_t *indptr = <int32_t *>integers.data + size
         cdef fl_compact out = fl_compact(indptr, indptr + n + 1, <double *>values.data,
-                                         <int32_t *>integers.data, <uint64_t *>values.data + size, 0)
+                                         <int32_t *>integers.data, <uint64_t *>values.data + size,
+                                         0)
         indptr[0] = 0
-        while 1 << out.bits < 4 * size:
+        while <fl_int>1 << out.bits < 4 * size:
             out.bits += 1
         cdef fl_int n_columns = reals(False).compact(&X.view, 0, n, &out)
         raise_faults(core.FL_BROKEN_CSR if n_columns < 0 else 0)
@@ -213,7 +173,8 @@ cdef class State:
         cdef double shift = moments[FIRST] / moments[WEIGHT]
         cdef double mean = (<double *>self.pivot.data)[j] + shift
         cdef double variance = max(0, moments[SECOND] / moments[WEIGHT] - shift * shift)
-        if self.rule.fit_intercept and moments[WEIGHT] > (<double *>self.totals.data)[SEEN_WEIGHT] * (1 - 1e-9):
+        cdef double total_weight = (<double *>self.totals.data)[SEEN_WEIGHT]
+        if self.rule.fit_intercept and moments[WEIGHT] > total_weight * (1 - 1e-9):
             record[CENTRE], record[SPREAD] = mean, sqrt(variance)
         else:
             record[CENTRE], record[SPREAD] = 0, sqrt(variance + mean * mean)
@@ -239,7 +200,7 @@ cdef class State:
     cdef void gather(self, Panel *panel, const int32_t *columns, fl_int first, fl_int n,
                      bint by_score) noexcept nogil:
         """Load n columns: those listed, or those from `first` on. Dense rows want them by score."""
-        cdef fl_int k = self.rule.n_scores, width = self.width, i, c, at, n_constant = 0
+        cdef fl_int k = self.rule.n_scores, width = self.width, i, c, at, end, n_constant = 0
         cdef fl_int ahead = 2 + 512 // width
         cdef fl_int per_score = fl_padded(n) if by_score else 1, per_column = 1 if by_score else k
         cdef fl_int size = fl_padded(n) * k if by_score else fl_padded(n * k)
@@ -248,11 +209,12 @@ cdef class State:
         cdef const double *records = self.record_data + first * width
         cdef const double *record
         panel.weights.last = panel.stamps
-        cdef fl_coordinates run = panel.weights
+        cdef fl_coordinates own = panel.weights
         for c in range(k if by_score else 1):  # the padding
-            for at in range(c * per_score + n * per_column, (c + 1) * per_score if by_score else size):
-                run.dual[at] = run.root[at] = run.average[at] = run.scale[at] = run.last[at] = 0
-        memset(run.gradient, 0, size * sizeof(double))
+            end = (c + 1) * per_score if by_score else size
+            for at in range(c * per_score + n * per_column, end):
+                own.dual[at] = own.root[at] = own.average[at] = own.scale[at] = own.last[at] = 0
+        memset(own.gradient, 0, size * sizeof(double))
         for i in range(n):
             record = records + (columns[i] if columns else i) * width
             if columns and i + ahead < n:
@@ -265,10 +227,11 @@ cdef class State:
                 panel.constant[n_constant], scale = i, inverse_step
                 n_constant += 1
             if k == 1:  # the same, in a form that the compiler strips of its loop
-                load_column(&run, record, scale, 1, i, 0)
+                load_column(&own, record, scale, 1, i, 0)
             else:
-                load_column(&run, record, scale, k, i * per_column, per_score)
-        panel.n_columns, panel.size, panel.per_score, panel.per_column = n, size, per_score, per_column
+                load_column(&own, record, scale, k, i * per_column, per_score)
+        panel.n_columns, panel.size = n, size
+        panel.per_score, panel.per_column = per_score, per_column
         panel.centred, panel.n_constant = centred and adaptive, n_constant * adaptive
 
     cdef void put_back(self, Panel *panel, const int32_t *columns) noexcept nogil:
@@ -287,15 +250,18 @@ cdef class State:
 
     cdef void forget_centres(self) noexcept nogil:
         """Stop centring the columns that a small sparse batch has since left out."""
+        cdef const double *pivot = <double *>self.pivot.data
+        cdef const double *moments = <double *>self.moments.data
         cdef fl_int j
         for j in range(self.n_cols):
-            if (<double *>self.pivot.data)[j] != 0 and (<double *>self.moments.data)[j * N_MOMENTS + WEIGHT] != 0:
+            if pivot[j] != 0 and moments[j * N_MOMENTS + WEIGHT] != 0:
                 self.standardise(j)
 
     def coefficients(self):
         """The model as a (d + 1, k) array, the intercepts last. Adaptive steps are averaged."""
         cdef fl_int d = self.n_cols, k = self.rule.n_scores, n_tasks = d // READ_OUT + 1, c, task
-        cdef cnp.ndarray point = empty(d + 1, k, cnp.NPY_DOUBLE), shifts = empty(n_tasks, k, cnp.NPY_DOUBLE)
+        cdef cnp.ndarray point = empty(d + 1, k, cnp.NPY_DOUBLE)
+        cdef cnp.ndarray shifts = empty(n_tasks, k, cnp.NPY_DOUBLE)
         cdef ReadOut job = ReadOut(<void *>self, <double *>point.data, <double *>shifts.data)
         self.forget_centres()
         run(read_out, &job, n_tasks, 64.0 * d * k, panel_bytes(min(d, READ_OUT), k))
@@ -307,7 +273,7 @@ cdef class State:
 
     def assign(self, point):
         """Make `point` both the present coefficients and their average so far."""
-        cdef fl_int k = self.rule.n_scores
+        cdef fl_int d = self.n_cols, k = self.rule.n_scores
         self.forget_centres()
         records = self.records
         dual, root, average = (records[:, HEADER + i * k:HEADER + (i + 1) * k] for i in range(3))
@@ -317,11 +283,12 @@ cdef class State:
         spread = records[:, SPREAD:SPREAD + 1]
         scale = np.where(spread == 0, 1, spread) / self.rule.step
         point, penalised = np.array(point), np.ones_like(scale) * self.clock.penalty
-        point[self.n_cols] += np.einsum("j,jc->c", records[:self.n_cols, CENTRE], point[:self.n_cols])
-        scale[self.n_cols], penalised[self.n_cols] = 1, 0
+        point[d] += np.einsum("j,jc->c", records[:d, CENTRE], point[:d])
+        scale[d], penalised[d] = 1, 0
         # Without a history, the first step would be as large as any. Credit it with a short one.
         np.maximum(root, scale * self.rule.step * 1e3 * (point != 0), out=root, where=root == 0)
-        dual[:] = point * (scale * root + self.rule.l2 * penalised) + np.sign(point) * self.rule.l1 * penalised
+        dual[:] = point * (scale * root + self.rule.l2 * penalised)
+        dual += np.sign(point) * self.rule.l1 * penalised
         average[:], records[:, STAMP] = scale * point * self.clock.now, self.clock.now
 
 

@@ -60,7 +60,8 @@ cdef void map_long_doubles(Job *job) noexcept nogil:
     cdef long double x, e
     cdef long double *out
     for i in range(job.n):
-        x, out = (<long double *>(job.x + i * job.x_stride))[0], <long double *>(job.out + i * job.out_stride)
+        x = (<long double *>(job.x + i * job.x_stride))[0]
+        out = <long double *>(job.out + i * job.out_stride)
         e = expl(-fabsl(x))
         out[0] = (x if x < 0 else 0) - log1pl(e) if job.logarithm else (e if x < 0 else 1) / (1 + e)
 
