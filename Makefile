@@ -29,7 +29,7 @@ bench: $(VENV)/built $(VENV)/group-bench $(if $(PEERS),$(VENV)/group-peers)
 lint: $(VENV)/group-lint $(VENV)/group-test lint-c
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/cython-lint src
+	PATH="$(BIN):$$PATH" cython-lint src
 	$(BIN)/mypy
 
 lint-c: $(CORE:%.c=build/lint/$(notdir $(CC))/%.o)

@@ -102,3 +102,26 @@ def test_stopping_short_warns():
     X, y, weights, C = hard_problem(0, 3_000, 25)
     with pytest.warns(ConvergenceWarning, match="max_iter=1 "):
         assert not LogisticRegression(C=C, max_iter=1).fit(X, y, weights).converged_
+
+
+def test_a_class_of_tiny_weight_is_not_taken_for_separation():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(200, 1))
+    y = (X[:, 0] + rng.normal(size=200) > 0).astype(int)
+    weights = np.where(y, 1e-14, 1)
+    model = LogisticRegression(C=np.inf).fit(X, y, weights)
+    assert Reference(X, y, weights, np.inf).gap(model) <= 1e-6
+
+
+def test_one_vs_rest_keeps_the_rest_beside_a_class_of_huge_weight():
+    X, y = np.random.default_rng(0).normal(size=(90, 2)), np.arange(90) % 3
+    weights = np.where(y == 0, 1e18, 1)
+    model = LogisticRegression(multi_class="ovr").fit(X, y, weights)
+    alone = LogisticRegression().fit(X, y == 0, weights)
+    np.testing.assert_allclose(model.coef_[0], alone.coef_[0], rtol=1e-6)
+
+
+def test_separation_under_a_penalty_too_weak_to_matter_warns():
+    X = np.random.default_rng(0).normal(size=(40, 2)) * 1e80
+    with pytest.warns(ConvergenceWarning, match="separation"):
+        LogisticRegression().fit(X, X[:, 0] > 0)

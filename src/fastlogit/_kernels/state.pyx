@@ -250,11 +250,9 @@ cdef class State:
 
     cdef void forget_centres(self) noexcept nogil:
         """Stop centring the columns that a small sparse batch has since left out."""
-        cdef const double *pivot = <double *>self.pivot.data
-        cdef const double *moments = <double *>self.moments.data
         cdef fl_int j
         for j in range(self.n_cols):
-            if pivot[j] != 0 and moments[j * N_MOMENTS + WEIGHT] != 0:
+            if self.record_data[j * self.width + CENTRE] != 0:
                 self.standardise(j)
 
     def coefficients(self):
@@ -327,6 +325,13 @@ cdef struct ReadOut:
     double *shifts  # each task's share of the intercepts
 
 
+cdef inline double mean_square(ReadOut *job, fl_int j) noexcept nogil:
+    """Of a column about its centre, over all rows."""
+    cdef double spread = (<State>job.state).record_data[j * (<State>job.state).width + SPREAD]
+    cdef double stored = (<double *>(<State>job.state).moments.data)[j * N_MOMENTS + WEIGHT]
+    return spread * spread * stored / (<double *>(<State>job.state).totals.data)[SEEN_WEIGHT]
+
+
 cdef int read_out(void *pointer, fl_int task, char *scratch) noexcept nogil:
     cdef ReadOut *job = <ReadOut *>pointer
     cdef const Rule *rule = &(<State>job.state).rule
@@ -342,7 +347,10 @@ cdef int read_out(void *pointer, fl_int task, char *scratch) noexcept nogil:
         for i in range(panel.n_columns):
             coef = panel.weights.coef[i * k + c]
             if rule.adaptive and rule.l1 > 0 and panel.weights.leader[i * k + c] == 0:
-                coef = 0  # the L1 penalty now holds it there, whatever its past
+                # The L1 penalty holds it at 0 for now. That is trusted if the average, which
+                # only nears 0, makes little difference to the scores.
+                if coef * coef * mean_square(job, first + i) < 1e-3:
+                    coef = 0
             job.point[(first + i) * k + c] = coef
             if panel.centred:
                 shift -= panel.centre[i] * coef

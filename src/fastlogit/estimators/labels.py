@@ -78,6 +78,8 @@ def encode(y: Array, classes: Array) -> list[Array]:
     if y.ndim == 2:
         return list(np.ascontiguousarray(y.T != 0).view(np.uint8))
     dtype = np.uint8 if len(classes) <= 256 else np.int32
+    if len(y) == 1 and (label := y.item()) in (listed := classes.tolist()):
+        return [np.array([listed.index(label)], dtype)]
     kind, other = y.dtype.kind, classes.dtype.kind
     if kind == other and kind in "mM":  # as Python objects, dates in two units are unequal
         by_dict = False

@@ -18,7 +18,7 @@ class NewerFormat(ValueError):
 
 
 def capture(estimator: object) -> dict[str, Any]:
-    """The state, sharing the estimator's arrays. Taking it changes nothing."""
+    """The state, sharing the estimator's arrays."""
     attributes = dict(vars(estimator))
     stream = attributes.pop("_stream", None)
     return {
@@ -63,7 +63,7 @@ def _capture_stream(stream: Stream) -> dict[str, Any]:
         "settings": stream.state.settings,
         "seed": stream.seed,
         "total_weights": stream.total_weights,
-        "published": stream.published,
+        "published": stream.model(),  # so predictions never depend on how a release reads the rest
     }
 
 

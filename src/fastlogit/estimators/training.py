@@ -14,6 +14,7 @@ from fastlogit.rows import derive
 from fastlogit.rows.block import Block
 from fastlogit.rows.inputs import check_weights
 from fastlogit.rows.interface import Rows, Task
+from fastlogit.solvers.exact import others
 
 
 class Data(NamedTuple):
@@ -116,7 +117,7 @@ def pose(
                 reweighting.append((task, factors / unit))
             task, totals = task._replace(weight=len(reweighting) - 1), totals * factors / unit
             if data.scheme(multi_class) == "ovr":
-                sides = np.column_stack([np.maximum(totals.sum() - totals, 0), totals])
+                sides = np.column_stack([others(totals), totals])
                 problems[-1] += [
                     Problem(*pair, unit) for pair in zip(split_classes(task), sides, strict=True)
                 ]

@@ -36,7 +36,9 @@ LATENCY = 15_000.0  # microseconds: about what a round through a scheduler takes
 
 
 def new_task(function: Callable[..., Any], *inputs: Any) -> Task:
-    return Task(f"fastlogit-{uuid4().hex}", function, *inputs)
+    # A tuple puts the task in a group of its own. The scheduler takes a large group with few inputs
+    # for one that loads data, and spreads it over the workers wherever the inputs are.
+    return Task((f"fastlogit-{uuid4().hex}", 0), function, *inputs)
 
 
 def _limited(n_threads: int, function: Callable[..., T], *inputs: Any) -> T:

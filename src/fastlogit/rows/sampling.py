@@ -8,6 +8,7 @@ from scipy.sparse import csc_array
 
 from fastlogit._kernels import moments, passes
 from fastlogit._kernels.passes import Link
+from fastlogit._kernels.transpose import gather_columns
 from fastlogit.rows.block import Block
 from fastlogit.rows.interface import Task
 from fastlogit.rows.requests import Array, Frame, Metric, Position
@@ -43,8 +44,7 @@ def gather(
     """Some columns of a share of the rows, as CSC, with the rows' weights and probabilities."""
     rows, _, boosts = _sample(block, position, None, metric, share)
     if rows.matrix.sparse:
-        X = (rows.X if rows.index is None else rows.X[rows.index])[:, columns].tocsc()
-        X.sum_duplicates()
+        X = csc_array(gather_columns(rows.matrix, columns), (len(boosts), len(columns)))
     else:
         X = rows.X[:, columns] if rows.index is None else rows.X[np.ix_(rows.index, columns)]
         X = csc_array(X.astype(np.float64))

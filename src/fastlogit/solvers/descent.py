@@ -21,6 +21,7 @@ from fastlogit.solvers.result import Result, Stop
 
 ROUNDING = 1e-15  # a relative gap that float64 cannot tell from 0
 SEPARATED = 1e-9  # a total loss that leaves no row wrong, as weights average 1
+UNDERFLOW = 1e-30  # the same under a penalty too weak to matter: curvature is kept in float32
 RUNAWAY = 1e-11  # a relative gap at which curvature that still fades means separation
 MAX_STRETCH = 1.7  # of a Newton step
 
@@ -28,12 +29,18 @@ MAX_STRETCH = 1.7  # of a Newton step
 class Descent:
     """A run of L-BFGS, or of proximal Newton if there is an L1 penalty."""
 
-    def __init__(self, objective: Objective, columns: Columns, shape: tuple[int, ...]) -> None:
+    def __init__(
+        self,
+        objective: Objective,
+        columns: Columns,
+        shape: tuple[int, ...],
+        null_value: float = 1.0,
+    ) -> None:
         self.objective, self.curvature = objective, Curvature(objective, columns, shape)
         self.method = (
             ProximalNewton(self.curvature) if objective.penalty.l1 else Lbfgs(self.curvature)
         )
-        self.stretch = 1.0
+        self.stretch, self.null_value = 1.0, null_value
 
     def roughly(self, here: Evaluation, enough: float) -> Steps[Array]:
         """A few steps, with no proof of convergence, until one should gain less than `enough`."""
@@ -59,7 +66,7 @@ class Descent:
         tol, stop, within_tol = max(tol, ROUNDING), Stop.ITERATIONS, False
         near = tol / 4  # a predicted gap is only an estimate, so it must leave a margin
         while True:
-            if unpenalised and here.value < SEPARATED:
+            if here.value < (SEPARATED if unpenalised else UNDERFLOW) * min(1, self.null_value):
                 stop = Stop.SEPARATION
                 break
             step, gap = self._propose(here)
@@ -112,7 +119,12 @@ class Descent:
                 self.method.forget()
                 curvature.renew(here)
             else:
-                stop = Stop.CONVERGED if gap <= near else Stop.ROUNDING
+                sure = (
+                    curvature.trusted and abs(gap) <= near and not curvature.is_fading(here, step)
+                )
+                stop = (
+                    Stop.CONVERGED if sure or within_tol or abs(gap) < ROUNDING else Stop.ROUNDING
+                )
                 break
         return Result(here.theta, stop, values[1:] or values)
 

@@ -59,8 +59,8 @@ class Solver:
         n_columns = self.rows.layout.n_cols if self._varying is None else len(self._varying)
         null = np.zeros((n_columns + 1, len(intercepts)))  # the optimum with no coefficients
         null[-1] = intercepts
-        shares = totals[present] / totals.sum() if self.fit_intercept else 1 / len(present)
-        null_value = -float(np.sum(totals[present] * np.log(shares)))
+        odds = others(totals[present]) / totals[present] if self.fit_intercept else len(present) - 1
+        null_value = float(np.sum(totals[present] * np.log1p(odds)))
         if len(present) == 1 or n_columns == 0:
             result = Result(null, Stop.CONVERGED, [null_value])
         else:
@@ -92,7 +92,9 @@ class Solver:
             layout = self.rows.layout
             step = max(THINNING, int(layout.n_values // MAX_FETCHED) if layout.latency else 0)
             starts = yield from self._start_on_thinned(objective, null, rarest, step)
-        descent = None if by_working_set else Descent(objective, self._columns, null.shape)
+        descent = (
+            None if by_working_set else Descent(objective, self._columns, null.shape, null_value)
+        )
         here = yield from _best_start(objective, starts, null, null_value)
         if descent is None:
             return (
@@ -169,6 +171,13 @@ def _best_start(
         if here.value <= (null_value if best is None else best.value):
             best = here
     return best or (yield from objective.evaluate(null))
+
+
+def others(totals: Array) -> Array:
+    """For each class, the total of the rest. Taking it from the whole could cancel to 0."""
+    before, after = np.zeros((2, len(totals)))
+    before[1:], after[:-1] = totals[:-1].cumsum(), totals[:0:-1].cumsum()[::-1]
+    return before + after
 
 
 def settle_absent(point: Array, totals: Array) -> Array:

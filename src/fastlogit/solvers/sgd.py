@@ -12,6 +12,7 @@ from fastlogit.rows.interface import Rows, Task
 from fastlogit.solvers.columns import fits_float32
 from fastlogit.solvers.result import Result, Stop
 
+SEPARATED = 0.1  # a total loss, in units of the first mean loss, that leaves no row wrong
 FEW_ROWS = 64  # up to here, a batch is not worth a look at its shape
 
 
@@ -93,6 +94,7 @@ def descend(
     """Run epochs until the objective, or the loss on held-out rows, stops falling."""
     n_warm = min(5, patience.max_iter // 2) if schedule.absolute and not state.rows_stepped else 0
     precise = not (rows.layout.narrow and fits_float32(*state.standardisation))
+    unpenalised = not (schedule.absolute or any(schedule.penalty))
     values: list[float] = []
     lowest: list[float] = []  # of the watched value, up to each epoch
     best: Array | None = None
@@ -113,21 +115,17 @@ def descend(
         if not lowest or watched < lowest[-1]:
             best = point
         lowest.append(min([watched, *lowest[-1:]]))
-        if (
-            not (schedule.absolute or any(schedule.penalty))
-            and patience.tol
-            and values[-1] * rows.layout.n_rows < 0.01
-        ):
+        if unpenalised and patience.tol and values[-1] < SEPARATED * values[0] / rows.layout.n_rows:
             stop = Stop.SEPARATION
             break
-        # The averaged model closes its gap like 1 / epochs, so the gain over the latter half of
-        # the run is about the gap that is left. The other two measures have no minimum to reach.
-        by_epoch = held_out is not None or schedule.absolute
-        earlier = lowest[max(0, len(lowest) - 2) if by_epoch else (len(lowest) - 1) // 2]
-        enough = (
-            (patience.tol or 0) * (lowest[-1] + 1e-3) / (10 if held_out is None and by_epoch else 1)
-        )
-        quiet = patience.tol is not None and epoch > n_warm and earlier - lowest[-1] <= enough
+        if held_out is not None or schedule.absolute:  # neither has a minimum to reach
+            change = (lowest[max(0, epoch - 1)] - lowest[-1]) * (10 if held_out is None else 1)
+        else:
+            # The averaged model closes its gap like 1 / epochs, so the range of the objective over
+            # the latter half of the run is about the gap that is left.
+            change = max(values[epoch // 2], values[3 * epoch // 4], values[-1]) - lowest[-1]
+        enough = (patience.tol or 0) * (lowest[-1] + 1e-3)
+        quiet = patience.tol is not None and epoch > n_warm and change <= enough
         n_quiet = n_quiet + 1 if quiet else 0
         if n_quiet >= patience.n_iter_no_change:
             stop = Stop.CONVERGED

@@ -1,0 +1,7 @@
+from typing import Any
+
+from numpy.typing import NDArray
+
+from fastlogit._kernels.arrays import Matrix
+
+def gather_columns(X: Matrix, columns: NDArray[Any]) -> tuple[NDArray[Any], ...]: ...
