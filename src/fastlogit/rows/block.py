@@ -206,7 +206,13 @@ class Block:
         settings: tuple[int, bool, int, bool, bool],
     ) -> State:
         """Run an epoch of SGD: see run_epoch for the settings."""
-        run_epoch(state, self.matrix, self.problems(tasks, absolute), *settings, is_mapped(self.X))
+        run_epoch(
+            state,
+            self.matrix,
+            self.problems(tasks, absolute),
+            *settings,
+            self.X.shape[0] > 4096 and is_mapped(self.X),
+        )
         return state
 
     def _pass(

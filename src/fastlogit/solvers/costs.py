@@ -63,7 +63,7 @@ class Costs:
 
     def sample_share(self, rung: Rung, effort: float) -> float:
         """Enough rows for the columns, and more while they are cheap beside a pass."""
-        cheap = max(0.3 * self.step, 120) / self._n_grams(rung) / self._per_row(rung)
+        cheap = max(0.3 * self.step, 160) / self._n_grams(rung) / self._per_row(rung)
         needed = 8 * max(self._size(rung), 32)
         share = effort * max(needed, cheap) / self.layout.n_rows
         return 1.0 if share > 0.6 else share

@@ -23,7 +23,6 @@ ROUNDING = 1e-15  # a relative gap that float64 cannot tell from 0
 SEPARATED = 1e-9  # a total loss that leaves no row wrong, as weights average 1
 UNDERFLOW = 1e-30  # the same under a penalty too weak to matter: curvature is kept in float32
 RUNAWAY = 1e-11  # a relative gap at which curvature that still fades means separation
-MAX_STRETCH = 1.7  # of a Newton step
 
 
 class Descent:
@@ -40,7 +39,7 @@ class Descent:
         self.method = (
             ProximalNewton(self.curvature) if objective.penalty.l1 else Lbfgs(self.curvature)
         )
-        self.stretch, self.null_value = 1.0, null_value
+        self.null_value = null_value
 
     def roughly(self, here: Evaluation, enough: float) -> Steps[Array]:
         """A few steps, with no proof of convergence, until one should gain less than `enough`."""
@@ -140,23 +139,9 @@ class Descent:
     def _advance(self, here: Evaluation, step: Array, gap: float) -> Steps[Evaluation | None]:
         if not gap > 0:
             return None
-        # Far from the optimum, curvature falls along a Newton step, so the step is too short.
-        # How far the last one fell short says how much to lengthen this one.
-        curvature, rate = self.curvature, 2 * gap * here.value
-        newton = (
-            curvature.trusted
-            and curvature.is_fresh(here)
-            and gap > 1e-3
-            and not self.objective.penalty.l1
-        )
-        there = yield from search_line(
-            self.objective, here, step, -rate, self.stretch if newton else 1.0
-        )
-        curvature.count_step()
+        there = yield from search_line(self.objective, here, step, -2 * gap * here.value)
+        self.curvature.count_step()
         if there is not None:
-            if newton:
-                left = min(0.5, dot(there.gradient, step) / rate)
-                self.stretch = min(max(self.stretch / (1 - left), 1.0), MAX_STRETCH)
             self.method.record(here, there)
         return there
 

@@ -16,7 +16,7 @@ class Trial(NamedTuple):
 
 
 def search_line(
-    objective: Objective, here: Evaluation, step: Array, slope: float, t: float = 1.0
+    objective: Objective, here: Evaluation, step: Array, slope: float
 ) -> Steps[Evaluation | None]:
     """A point theta - t * step that is low enough and far enough, or None if none is lower.
 
@@ -25,7 +25,7 @@ def search_line(
     by much, so there the slope decides.
     """
     noise, l1 = (1e-9 if objective.precise else 1e-6) * here.value, objective.penalty.l1
-    short, long, best = Trial(0.0, 0.0, slope), None, None
+    t, short, long, best = 1.0, Trial(0.0, 0.0, slope), None, None
     for _ in range(50):
         theta = here.theta.copy()
         add(theta, -t, step)

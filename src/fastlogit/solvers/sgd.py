@@ -33,7 +33,9 @@ class Patience(NamedTuple):
 
 def observe(state: State, rows: Rows, schedule: Schedule) -> State:
     """Learn the columns' scales. This also checks X: if it raises, the state is unchanged."""
-    state.configure(schedule.eta0, *schedule.penalty, schedule.fit_intercept)
+    settings = schedule.eta0, *schedule.penalty, schedule.fit_intercept
+    if settings != state.settings:
+        state.configure(*settings)
     return rows.relay(Block.observe, state, None)
 
 
