@@ -122,8 +122,8 @@ cdef bint interrupted() noexcept with gil:
 
 # When something else holds a core, such as OpenBLAS's threads spinning after a NumPy call, a team
 # can wait milliseconds for one member. So short jobs use threads only once they come in a burst,
-# and not for a while after such a wait. Races on these times can cost speed, never a result.
-cdef double last_job = 0, burst_work = 0, serial_until = 0
+# and not for a while after such waits. Races on these times can cost speed, never a result.
+cdef double last_job = 0, burst_work = 0, serial_until = 0, time_saved = 0
 
 
 cdef bint worth_threads(double work) noexcept nogil:
@@ -136,7 +136,7 @@ cdef bint worth_threads(double work) noexcept nogil:
 
 cdef int spread(task_function function, void *job, fl_int n_tasks, int n_threads, double work,
                 char *scratch, fl_int scratch_size, bint interruptible) noexcept nogil:
-    global last_job, serial_until
+    global last_job, serial_until, time_saved
     cdef fl_int task
     cdef int faults = 0, thread
     cdef double began, busy = 0
@@ -159,8 +159,9 @@ cdef int spread(task_function function, void *job, fl_int n_tasks, int n_threads
             if interruptible and thread == 0 and began - checked[0] > 0.1:
                 stop[0], checked[0] = interrupted(), began
     last_job = omp_get_wtime()
-    if last_job - start - busy > 2.5e-4:  # slower than one thread would have been
-        serial_until = last_job + min(0.1, 20 * (last_job - start - busy))
+    time_saved = min(time_saved + busy - (last_job - start), 0.003)
+    if time_saved < -0.002:  # more than waking a thread explains
+        serial_until, time_saved = last_job + min(0.1, -10 * time_saved), 0
     return INTERRUPTED if stop[0] else faults
 
 
