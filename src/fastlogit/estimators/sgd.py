@@ -4,7 +4,7 @@ import math
 import sys
 import warnings
 from functools import cached_property
-from operator import attrgetter, is_
+from operator import attrgetter
 from typing import Any, Self
 
 import numpy as np
@@ -58,7 +58,7 @@ class SGDClassifier(LinearClassifier):
     alpha : float, default=1e-4
     l1_ratio : float, default=0.15
         Used by "elasticnet".
-    tol : float or None, default=2e-3
+    tol : float or None, default=5e-3
         Stop once the latter half of the epochs has lowered the objective by less than this share,
         `n_iter_no_change` times in a row. None runs exactly `max_iter` epochs.
     learning_rate : {"auto", "optimal", "constant"}, default="auto"
@@ -109,7 +109,7 @@ class SGDClassifier(LinearClassifier):
         penalty: str | None = "l2",
         alpha: float = 1e-4,
         l1_ratio: float | None = 0.15,
-        tol: float | None = 2e-3,
+        tol: float | None = 5e-3,
         learning_rate: str = "auto",
         eta0: float = 0.01,
         batch_size: int | str = "auto",
@@ -213,7 +213,7 @@ class SGDClassifier(LinearClassifier):
         """
         stream, attributes = self._stream, self.__dict__
         given = SCHEDULE_PARAMETERS(self)
-        if stream is not None and stream.schedule and all(map(is_, given, stream.parameters)):
+        if stream is not None and stream.schedule and given == stream.parameters:
             schedule = stream.schedule
         else:
             schedule = self._stream_schedule()

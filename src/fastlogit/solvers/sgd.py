@@ -55,16 +55,13 @@ def run_epoch(
 ) -> State:
     """`warm_up` takes the log loss for the absolute error, which is flat far from its optimum."""
     adaptive, n_rows = schedule.eta0 is None, state.rows_observed
-    batch, densify, float32 = schedule.batch_size, False, False
-    if batch is None:
+    batch, densify, float32 = schedule.batch_size or 1, False, False
+    size = rows.X.shape[0] if isinstance(rows, Block) else n_rows
+    if adaptive and size > 1 and schedule.batch_size is None:
         # The steps that an epoch needs, and the rows that repay one, both grow with n.
-        batch = min(256, max(1, int(math.sqrt(n_rows) / 3))) if adaptive else 1
+        batch = min(256, max(1, int(math.sqrt(n_rows) / 3)))
         batch = batch // 8 * 8 or batch
-    if (
-        adaptive
-        and n_rows > FEW_ROWS
-        and not (isinstance(rows, Block) and rows.X.shape[0] <= FEW_ROWS)
-    ):
+    if adaptive and size > FEW_ROWS:
         layout = rows.layout
         densify = layout.sparse and layout.n_cols * layout.n_rows <= 4 * layout.n_values
         if layout.sparse and not densify and schedule.batch_size is None:
