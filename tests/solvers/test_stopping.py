@@ -125,3 +125,7 @@ def test_separation_under_a_penalty_too_weak_to_matter_warns():
     X = np.random.default_rng(0).normal(size=(40, 2)) * 1e80
     with pytest.warns(ConvergenceWarning, match="separation"):
         LogisticRegression().fit(X, X[:, 0] > 0)
+
+
+def test_a_stall_is_confirmed_by_the_whole_hessian_where_that_is_cheap():
+    assert_within_tol(hard_problem(4, 150, 1_000))

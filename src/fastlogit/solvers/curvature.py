@@ -41,8 +41,8 @@ class Curvature:
         )
 
     def climb_to_confirm(self, n_steps: int) -> bool:
-        """Go to the whole Hessian, if it costs little beside the steps taken so far."""
-        affordable = self.above.get(Rung.WHOLE, float("inf")) <= n_steps * self.costs.step
+        """Go to the whole Hessian, if it costs little: outright, or beside the steps so far."""
+        affordable = self.above.get(Rung.WHOLE, float("inf")) <= max(n_steps * self.costs.step, 3e4)
         if affordable:
             self._climb(Rung.WHOLE)
         return affordable
