@@ -18,6 +18,7 @@ from sklearn.base import clone
 from sklearn.exceptions import DataConversionWarning, NotFittedError
 from sklearn.metrics import log_loss
 
+import fastlogit
 from fastlogit import LogisticRegression, SGDClassifier
 from fastlogit.estimators.distributed import load_dask
 from fastlogit.rows import remote
@@ -293,3 +294,20 @@ def test_the_parquet_example_learns_both_ways(tmp_path, monkeypatch, capsys):
     output = capsys.readouterr().out
     accuracies = [float(line.split()[-1]) for line in output.splitlines()]
     assert accuracies == pytest.approx([LogisticRegression().fit(X, Y).score(X, Y)] * 2, abs=0.02)
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda X, y: fastlogit.loss_and_grad(X, y, np.zeros(X.shape[1])),
+        lambda X, y: fastlogit.softmax(X),
+        lambda X, y: fastlogit.pairwise_hamming(X),
+        lambda X, y: fastlogit.cross_entropy(y, X[:, 0]),
+        lambda X, y: fastlogit.hamming_loss(y, y),
+        lambda X, y: fastlogit.best_threshold(y, X[:, 0]),
+        lambda X, y: LogisticRegression().fit(X, y).score(X.compute(), y),
+    ],
+)
+def test_calls_that_work_in_memory_refuse_to_gather(call):
+    with pytest.raises(ValueError, match="Dask collection"):
+        call(da.from_array(X, (500, -1)), da.from_array(Y, 500))

@@ -16,11 +16,11 @@ from fastlogit._kernels.passes import Link, predict
 from fastlogit._kernels.runtime import limit_threads
 from fastlogit.estimators import snapshot
 from fastlogit.estimators.parameters import RULES, check_parameter
-from fastlogit.estimators.tables import as_features, feature_names, is_dask, not_finite_error
+from fastlogit.estimators.tables import as_features, feature_names, not_finite_error
 from fastlogit.estimators.training import Data
 from fastlogit.functions.hamming import hamming_loss
 from fastlogit.objective import Array
-from fastlogit.rows.inputs import find_not_finite, is_sparse
+from fastlogit.rows.inputs import as_array, find_not_finite, is_dask, is_sparse
 
 SCORES, ARGMAX = int(Link.SCORES), int(Link.ARGMAX)
 LINKS = {
@@ -82,7 +82,7 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
             from fastlogit.estimators.distributed import score_dask
 
             return score_dask(self, X, y, sample_weight)
-        predicted = self.predict(X)
+        predicted, y = self.predict(X), as_array(y, "y") if is_dask(y) else y
         if type(y) is np.ndarray and y.shape == (len(predicted),) == predicted.shape:
             wrong = hamming_loss(y, predicted, sample_weight=sample_weight)
             return 1 - wrong if sample_weight is not None else round((1 - wrong) * len(y)) / len(y)

@@ -14,12 +14,12 @@ from sklearn.model_selection import check_cv
 from fastlogit.estimators.base import LINKS
 from fastlogit.estimators.logistic import ExactClassifier, LogisticRegression
 from fastlogit.estimators.parameters import check_parameters, unit_penalty
-from fastlogit.estimators.tables import is_dask
 from fastlogit.estimators.training import Data, Problem, load, locating_bad_values, pose
 from fastlogit.functions.hamming import hamming_loss
 from fastlogit.objective import Array, Penalty, Steps, run_together
 from fastlogit.rows import derive
 from fastlogit.rows.block import Block
+from fastlogit.rows.inputs import is_dask
 from fastlogit.solvers.blas import single_threaded_blas
 from fastlogit.solvers.exact import Solver
 from fastlogit.solvers.result import Result

@@ -15,10 +15,10 @@ from dask.task_spec import Task, TaskRef
 from sklearn.metrics import accuracy_score
 
 from fastlogit.estimators.labels import as_labels, encode, find_classes
-from fastlogit.estimators.tables import as_features, feature_names, is_dask
+from fastlogit.estimators.tables import as_features, feature_names
 from fastlogit.estimators.training import Data
 from fastlogit.objective import Array
-from fastlogit.rows.inputs import as_array, as_vector, check_weights, is_sparse
+from fastlogit.rows.inputs import as_array, as_vector, check_weights, is_dask, is_sparse
 from fastlogit.rows.remote import RemoteRows, Shard, make_shard, new_task, pool_for
 
 

@@ -19,11 +19,11 @@ from fastlogit.estimators import parameters
 from fastlogit.estimators.base import LinearClassifier
 from fastlogit.estimators.labels import as_labels, encode, find_classes
 from fastlogit.estimators.stream import Stream
-from fastlogit.estimators.tables import as_features, feature_names, is_dask
+from fastlogit.estimators.tables import as_features, feature_names
 from fastlogit.estimators.training import Data, load, locate_not_finite, locating_bad_values, pose
 from fastlogit.objective import Array
 from fastlogit.rows.block import Block
-from fastlogit.rows.inputs import as_array, check_weights
+from fastlogit.rows.inputs import as_array, check_weights, is_dask
 from fastlogit.solvers import sgd
 from fastlogit.solvers.exact import settle_absent
 from fastlogit.solvers.result import Stop

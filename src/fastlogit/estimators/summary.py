@@ -11,11 +11,11 @@ import numpy as np
 
 from fastlogit.estimators.parameters import unit_penalty
 from fastlogit.estimators.report import Summary
-from fastlogit.estimators.tables import is_dask
 from fastlogit.estimators.training import Data, Problem, load, locating_bad_values, pose
 from fastlogit.objective import Array
 from fastlogit.rows import sampling
 from fastlogit.rows.block import Block
+from fastlogit.rows.inputs import is_dask
 from fastlogit.rows.interface import Rows
 from fastlogit.rows.requests import Frame, Position
 from fastlogit.solvers.columns import Columns, mean_and_scatter, survey_columns

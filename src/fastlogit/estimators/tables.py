@@ -12,10 +12,6 @@ from fastlogit.objective import Array
 from fastlogit.rows.inputs import as_array, as_matrix, describe, is_sparse
 
 
-def is_dask(X: object) -> bool:
-    return hasattr(type(X), "__dask_graph__")
-
-
 def feature_names(X: Any) -> Array | None:
     """A frame's column names, if they are strings."""
     if isinstance(X, np.ndarray) or is_sparse(X):

@@ -8,11 +8,11 @@ import numpy as np
 
 from fastlogit._kernels.arrays import NotFinite
 from fastlogit.estimators.labels import as_labels, encode, find_classes
-from fastlogit.estimators.tables import as_features, feature_names, is_dask, not_finite_error
+from fastlogit.estimators.tables import as_features, feature_names, not_finite_error
 from fastlogit.objective import Array
 from fastlogit.rows import derive
 from fastlogit.rows.block import Block
-from fastlogit.rows.inputs import check_weights
+from fastlogit.rows.inputs import check_weights, is_dask
 from fastlogit.rows.interface import Rows, Task
 from fastlogit.solvers.exact import others
 

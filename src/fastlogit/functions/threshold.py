@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from fastlogit.rows.inputs import check_weights
+from fastlogit.rows.inputs import as_array, check_weights, is_sparse
 
 
 def best_threshold(
@@ -133,7 +133,7 @@ def _sweep(
 
 def _matching_columns(y: Any, proba: Any) -> tuple[NDArray[Any], NDArray[np.floating]]:
     """Return labels and floating-point scores, both of shape (n_rows, n_labels)."""
-    y, proba = np.asarray(y.toarray() if hasattr(y, "toarray") else y), np.asarray(proba)
+    y, proba = as_array(y.toarray() if is_sparse(y) else y, "y"), as_array(proba, "proba")
     if proba.dtype.kind != "f":
         try:
             proba = proba.astype(float, casting="unsafe" if proba.dtype == object else "same_kind")

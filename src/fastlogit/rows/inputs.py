@@ -15,6 +15,10 @@ def is_sparse(X: object) -> bool:
     return hasattr(X, "tocsr")
 
 
+def is_dask(X: object) -> bool:
+    return hasattr(type(X), "__dask_graph__")
+
+
 def is_mapped(X: Any) -> bool:
     """Whether an array is a view of a file."""
     while isinstance(X, np.ndarray):
@@ -23,7 +27,12 @@ def is_mapped(X: Any) -> bool:
 
 
 def as_array(values: Any, name: str) -> NDArray[Any]:
-    """np.asarray, except that it refuses to drop a mask."""
+    """np.asarray, except that it refuses to drop a mask or to gather a Dask collection."""
+    if is_dask(values):
+        raise ValueError(
+            f"{name} is a Dask collection, and this call would gather it in one process. "
+            f"Call .compute() on it if it fits, or work block by block with map_blocks."
+        )
     if hasattr(values, "filled") and np.any(getattr(values, "mask", False)):
         raise ValueError(f"{name} has masked values. Fill them in, or drop their rows.")
     return np.asarray(values)
