@@ -4,7 +4,6 @@ import pandas as pd
 import pytest
 from kernel_helpers import FLOATS, LAYOUTS
 from numpy.testing import assert_array_equal
-from scipy.special import expit
 
 from fastlogit import log_sigmoid, sigmoid
 
@@ -86,9 +85,9 @@ def test_layout_does_not_matter(ufunc, dtype, layout, shape):
 
 @both
 @pytest.mark.parametrize("code", "?bBhiqQefdg")
-def test_result_types_are_scipys(ufunc, code):
+def test_floats_keep_their_width_and_narrower_types_give_float64(ufunc, code):
     x = np.ones((), code)
-    assert ufunc(x).dtype == expit(x).dtype
+    assert ufunc(x).dtype == np.dtype(code if code in "fg" else "d")
     assert ufunc(x).shape == ()
 
 
