@@ -73,7 +73,7 @@ def test_a_lazy_frame_is_refused():
 
 
 WORDS = ["red", "blue"] * 100
-DAYS = np.datetime64("2020-01-01") + np.arange(200)
+DAYS = np.datetime64("2020-01-01") + np.arange(200).astype("m8[D]")
 
 
 @each_estimator
