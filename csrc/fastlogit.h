@@ -111,6 +111,16 @@ typedef struct {
     const double *centre, *scale; /* of the kept columns. CSR centres stored entries alone */
 } fl_gram;
 
+/* Each row's chance of being in a sample, before it is capped at 1. */
+typedef struct {
+    const float *curvature, *norms;
+    float rate;
+} fl_chances;
+
+static inline float fl_chance(const fl_chances *chances, fl_int row) {
+    return chances->rate * chances->curvature[row] * (chances->norms[row] + 1);
+}
+
 /* Receives a copy of some CSR rows, with their columns renumbered from 0 in order of appearance. */
 typedef struct {
     int32_t *indptr; /* indptr[0] says where in `indices` and `values` to begin */
@@ -159,6 +169,10 @@ typedef struct {
     fl_int (*gram_scratch)(const fl_gram *gram);
     /* Adds to the lower triangle of `out`, whose lines are fl_padded(n_kept + 1) apart. */
     int (*gram)(const fl_gram *gram, fl_int first, fl_int last, void *scratch, double *out);
+
+    /* In the float32 table only. */
+    void (*sum_chances)(const fl_chances *chances, fl_int first, fl_int last, double out[2]);
+    void (*draw_rows)(const fl_chances *chances, fl_int first, fl_int last, uint8_t *chosen);
 
     /* The rest is in the float64 table only. */
     void (*scatter)(const fl_pass *pass, fl_int first, fl_int last, fl_int first_col,

@@ -13,6 +13,8 @@
 #if FL_BITS == 64
 #include "dual.h"
 #include "update.h"
+#else
+#include "chances.h"
 #endif
 
 FL_END_TARGET
@@ -41,5 +43,8 @@ const fl_real_kernels FL_TABLE = {
     .adaptive_step = adaptive_step,
     .constant_coef = constant_coef,
     .constant_step = constant_step,
+#else
+    .sum_chances = sum_chances,
+    .draw_rows = draw_rows,
 #endif
 };

@@ -101,9 +101,46 @@ INLINE void dot_rows(const fl_matrix *matrix, bool wide, bool float32, fl_int fi
     }
 }
 
+/* out += value * line, for k values. */
+INLINE void add_scaled(double *restrict out, double value, const double *restrict line, fl_int k) {
+    fl_int c = 0;
+    for (; c + LANES <= k; c += LANES)
+        store(out + c, mul_add(splat(value), load(line + c), load(out + c)));
+    UNROLL
+    for (int rest = 0; rest < LANES - 1; rest++)
+        if (c + rest < k) out[c + rest] += value * line[c + rest];
+}
+
+/* With a few scores, a row's sums or residuals stay in registers. This calls
+ * function(..., k) with k as a constant and returns, if k is from 2 to FEW_SCORES. */
+enum { FEW_SCORES = 8 };
+#define RETURN_IF_FEW(k, function, ...)                 \
+    switch (k) {                                        \
+        case 2: function(__VA_ARGS__, 2); return;       \
+        case 3: function(__VA_ARGS__, 3); return;       \
+        case 4: function(__VA_ARGS__, 4); return;       \
+        case 5: function(__VA_ARGS__, 5); return;       \
+        case 6: function(__VA_ARGS__, 6); return;       \
+        case 7: function(__VA_ARGS__, 7); return;       \
+        case 8: function(__VA_ARGS__, 8); return;       \
+    }
+
+INLINE void multiply_by_few(const fl_matrix *matrix, bool wide, bool float32, fl_int first,
+                            fl_int last, const double *coef, double *restrict out, int k) {
+    const fl_matrix copy = *matrix, *X = &copy;
+    for (fl_int i = first; i < last; i++, out += FL_PAD) {
+        double sum[FEW_SCORES] = {0};
+        for (span row = row_span(X, wide, i); row.start < row.end; row.start++)
+            add_scaled(sum, value_at(X, float32, row.start),
+                       coef + k * integer_at(X->indices, wide, row.start), k);
+        memcpy(out, sum, k * sizeof *out);
+    }
+}
+
 /* out[i] = row i @ coef for k scores, in padded lines. The lines of coef are the dense operand. */
 INLINE void multiply_rows(const fl_matrix *X, bool wide, bool float32, fl_int first, fl_int last,
                           const double *coef, fl_int k, double *out) {
+    RETURN_IF_FEW(k, multiply_by_few, X, wide, float32, first, last, coef, out)
     fl_int checked = row_span(X, wide, last - 1).end;
     memset(out, 0, (last - first) * fl_padded(k) * sizeof *out);
     for (fl_int i = first; i < last; i++, out += fl_padded(k)) {
@@ -146,11 +183,26 @@ INLINE void add_rows(const fl_matrix *matrix, bool wide, bool float32, fl_int fi
     }
 }
 
+INLINE void add_rows_of_few(const fl_matrix *matrix, bool wide, bool float32, fl_int first,
+                            fl_int last, const double *residuals, double *restrict gradient,
+                            int k) {
+    const fl_matrix copy = *matrix, *X = &copy;
+    for (fl_int i = first; i < last; i++, residuals += k) {
+        double own[FEW_SCORES];
+        memcpy(own, residuals, k * sizeof *own);
+        for (span row = row_span(X, wide, i); row.start < row.end; row.start++)
+            add_scaled(gradient + k * integer_at(X->indices, wide, row.start),
+                       value_at(X, float32, row.start), own, k);
+    }
+}
+
 /* The same for k scores, and only for the columns in `stripe`, so threads can share a gradient. */
 INLINE void add_rows_in_stripe(const fl_matrix *X, bool wide, bool float32, fl_int first,
                                fl_int last, const double *residuals, fl_int k, span stripe,
                                double *restrict gradient) {
     enum { BATCH = 256, AHEAD = 8 };
+    if (stripe.end - stripe.start == X->n_cols)
+        RETURN_IF_FEW(k, add_rows_of_few, X, wide, float32, first, last, residuals, gradient)
     for (fl_int i = first; i < last; i++, residuals += k)
         for (span row = row_span(X, wide, i); row.start < row.end; row.start += BATCH) {
             fl_int kept[BATCH], n = 0;
@@ -164,15 +216,9 @@ INLINE void add_rows_in_stripe(const fl_matrix *X, bool wide, bool float32, fl_i
                     prefetch_bytes(
                         (char *)(gradient + k * integer_at(X->indices, wide, kept[m + AHEAD])),
                         8 * k);
-                if (m < 0) continue;
-                double *line = gradient + k * integer_at(X->indices, wide, kept[m]);
-                double value = value_at(X, float32, kept[m]);
-                fl_int c = 0;
-                for (; c + LANES <= k; c += LANES)
-                    store(line + c, mul_add(splat(value), load(residuals + c), load(line + c)));
-                UNROLL
-                for (int rest = 0; rest < LANES - 1; rest++)
-                    if (c + rest < k) line[c + rest] += value * residuals[c + rest];
+                if (m >= 0)
+                    add_scaled(gradient + k * integer_at(X->indices, wide, kept[m]),
+                               value_at(X, float32, kept[m]), residuals, k);
             }
         }
 }

@@ -42,7 +42,8 @@ class Penalty(NamedTuple):
 
 class Evaluation(NamedTuple):
     theta: Array
-    value: float
+    loss: float
+    value: float  # with the penalty
     gradient: Array  # of the smooth part: all but the L1 penalty
     position: Position
     curvature: Array  # the total for each score
@@ -73,9 +74,17 @@ class Objective:
         if not self.fit_intercept:
             gradient[-1] = 0
         curvature = sums[:, 2] if self.scores is None else sums[self.scores, 2]
+        loss = sums.item(0)
         return Evaluation(
-            theta, sums.item(0) + self.penalty.value(coef), gradient, position, curvature
+            theta, loss, loss + self.penalty.value(coef), gradient, position, curvature
         )
+
+    def repenalise(self, here: Evaluation, penalty: Penalty) -> Evaluation:
+        """Change the penalty, and bring an evaluation up to date."""
+        old, self.penalty, coef = self.penalty, penalty, here.theta[:-1]
+        gradient = here.gradient.copy()
+        add(gradient[:-1], penalty.l2 - old.l2, coef)
+        return here._replace(value=here.loss + penalty.value(coef), gradient=gradient)
 
     def expand(self, theta: Array) -> Array:
         """Theta with every column and score."""

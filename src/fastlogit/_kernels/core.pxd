@@ -1,5 +1,5 @@
 # The declarations of csrc/fastlogit.h, which documents them.
-from libc.stdint cimport int32_t, int64_t, uint64_t
+from libc.stdint cimport int32_t, int64_t, uint8_t, uint64_t
 
 cdef extern from "fastlogit.h" nogil:
     ctypedef Py_ssize_t fl_int
@@ -73,6 +73,13 @@ cdef extern from "fastlogit.h" nogil:
         const double *centre
         const double *scale
 
+    ctypedef struct fl_chances:
+        const float *curvature
+        const float *norms
+        float rate
+
+    float fl_chance(const fl_chances *chances, fl_int row)
+
     ctypedef struct fl_compact:
         int32_t *indptr
         int32_t *indices
@@ -115,6 +122,8 @@ cdef extern from "fastlogit.h" nogil:
         int (*copy_rows)(const fl_matrix *, fl_int, fl_int, void *, fl_int) noexcept nogil
         fl_int (*gram_scratch)(const fl_gram *) noexcept nogil
         int (*gram)(const fl_gram *, fl_int, fl_int, void *, double *) noexcept nogil
+        void (*sum_chances)(const fl_chances *, fl_int, fl_int, double *) noexcept nogil
+        void (*draw_rows)(const fl_chances *, fl_int, fl_int, uint8_t *) noexcept nogil
         void (*scatter)(const fl_pass *, fl_int, fl_int, fl_int, fl_int, double *) noexcept nogil
         int (*predict)(const fl_pass *, fl_link, int, fl_int, fl_int, void *,
                        double *) noexcept nogil

@@ -1,10 +1,18 @@
 """Weighted moments of X: of each column, and of all pairs on a sample of the rows."""
 cimport numpy as cnp
-from libc.stdint cimport int32_t, int64_t, uint32_t
+from libc.stdint cimport int32_t, int64_t, uint8_t
 from libc.string cimport memcpy, memset
 
 from fastlogit._kernels.arrays cimport Matrix, address, column_of, empty, raise_faults
-from fastlogit._kernels.core cimport fl_gram, fl_int, fl_padded, fl_real_kernels, fl_survey
+from fastlogit._kernels.core cimport (
+    fl_chance,
+    fl_chances,
+    fl_gram,
+    fl_int,
+    fl_padded,
+    fl_real_kernels,
+    fl_survey,
+)
 from fastlogit._kernels.runtime cimport MAX_CHUNKS, add_parts, boundary, chunks_for, reals, run
 
 cnp.import_array()
@@ -103,52 +111,21 @@ def gram(Matrix X not None, weights, centre, scale, position, bint float32):
 
 
 cdef struct Sampling:
-    const float *curvature
-    const float *norms
+    fl_chances chances
     fl_int n_rows, n_chunks
-    float rate
-    double expected[MAX_CHUNKS]
-    double uncapped[MAX_CHUNKS]
-    unsigned char *chosen
+    double sums[MAX_CHUNKS][2]
+    uint8_t *chosen
 
 
-cdef inline float chance(Sampling *job, fl_int row) noexcept nogil:
-    return job.rate * job.curvature[row] * (job.norms[row] + 1)
-
-
-cdef int expect_chunk(void *pointer, fl_int chunk, char *_scratch) noexcept nogil:
-    """Sum the chances: capped at 1, and of the rows under the cap."""
+cdef int sampling_chunk(void *pointer, fl_int chunk, char *_scratch) noexcept nogil:
+    """Sum the chances, or draw the rows once there is room for the result."""
     cdef Sampling *job = <Sampling *>pointer
-    cdef fl_int first = boundary(job.n_rows, job.n_chunks, chunk), i, n
+    cdef fl_int first = boundary(job.n_rows, job.n_chunks, chunk)
     cdef fl_int last = boundary(job.n_rows, job.n_chunks, chunk + 1)
-    cdef double under[256]
-    cdef int n_capped = 0
-    cdef float p
-    memset(under, 0, sizeof(under))
-    while first < last:
-        n = min(256, last - first)
-        for i in range(n):
-            p = chance(job, first + i)
-            under[i] += p * <float>(p < 1)
-            n_capped += p >= 1
-        first += n
-    for i in range(1, 256):
-        under[0] += under[i]
-    job.uncapped[chunk], job.expected[chunk] = under[0], under[0] + n_capped
-    return 0
-
-
-cdef int choose_chunk(void *pointer, fl_int chunk, char *_scratch) noexcept nogil:
-    """A row's random number is a hash of its position, so nearby points sample the same rows."""
-    cdef Sampling job = (<Sampling *>pointer)[0]
-    cdef fl_int row
-    cdef uint32_t bits
-    for row in range(boundary(job.n_rows, job.n_chunks, chunk),
-                     boundary(job.n_rows, job.n_chunks, chunk + 1)):
-        bits = (<uint32_t>row + 1) * <uint32_t>0x9E3779B1U
-        bits = (bits ^ (bits >> 15)) * <uint32_t>0x85EBCA77U
-        job.chosen[row] = (<float><int32_t>(bits >> 8) + <float>0.5
-                           < chance(&job, row) * <float>16777216)
+    if job.chosen:
+        reals(True).draw_rows(&job.chances, first, last, job.chosen)
+    else:
+        reals(True).sum_chances(&job.chances, first, last, job.sums[chunk])
     return 0
 
 
@@ -159,23 +136,25 @@ def sample(curvature, norms, double size):
     """
     cdef Sampling job
     cdef fl_int n = len(curvature), chunk, i
-    cdef double expected, uncapped
+    cdef double expected, uncapped, work = 8.0 * n
     cdef cnp.ndarray chosen = empty(1, n, cnp.NPY_BOOL), rows, boosts
-    job.curvature = <float *>address(curvature, cnp.NPY_FLOAT, n)
-    job.norms, job.chosen = <float *>address(norms, cnp.NPY_FLOAT, n), <unsigned char *>chosen.data
-    job.n_rows, job.n_chunks, job.rate = n, chunks_for(16.0 * n, 1e9), 1e-12
+    job.chances = fl_chances(<float *>address(curvature, cnp.NPY_FLOAT, n),
+                             <float *>address(norms, cnp.NPY_FLOAT, n), 1e-12)
+    job.n_rows, job.n_chunks, job.chosen = n, chunks_for(work, 1e9), NULL
     for _ in range(8):  # Newton's method from below, as the expected size is concave in the rate
-        run(expect_chunk, &job, job.n_chunks, 16.0 * n, 0)
+        run(sampling_chunk, &job, job.n_chunks, work, 0)
         expected = uncapped = 0
         for chunk in range(job.n_chunks):
-            expected += job.expected[chunk]
-            uncapped += job.uncapped[chunk]
+            expected += job.sums[chunk][0]
+            uncapped += job.sums[chunk][1]
         if not uncapped > 0 or expected > 0.8 * size:
             break
-        job.rate = min(1e25, job.rate * (1 + (size - expected) / uncapped))
-    run(choose_chunk, &job, job.n_chunks, 24.0 * n, 0)
+        job.chances.rate = min(1e25, job.chances.rate * (1 + (size - expected) / uncapped))
+    job.chosen = <uint8_t *>chosen.data
+    run(sampling_chunk, &job, job.n_chunks, work, 0)
     rows = chosen[0].nonzero()[0].astype("int64", copy=False)
     boosts = empty(1, rows.shape[0], cnp.NPY_DOUBLE)
     for i in range(rows.shape[0]):
-        (<double *>boosts.data)[i] = max(1, 1.0 / chance(&job, (<int64_t *>rows.data)[i]))
+        (<double *>boosts.data)[i] = max(
+            1, 1.0 / fl_chance(&job.chances, (<int64_t *>rows.data)[i]))
     return rows, boosts[0]

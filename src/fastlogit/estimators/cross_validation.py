@@ -14,15 +14,14 @@ from sklearn.model_selection import check_cv
 from fastlogit.estimators.base import LINKS
 from fastlogit.estimators.logistic import ExactClassifier, LogisticRegression
 from fastlogit.estimators.parameters import check_parameters, unit_penalty
-from fastlogit.estimators.training import Data, Problem, load, locating_bad_values, pose
+from fastlogit.estimators.training import Data, load, locating_bad_values, pose
 from fastlogit.functions.hamming import hamming_loss
-from fastlogit.objective import Array, Penalty, Steps, run_together
+from fastlogit.objective import Array, Penalty, run_together
 from fastlogit.rows import derive
 from fastlogit.rows.block import Block
 from fastlogit.rows.inputs import is_dask
 from fastlogit.solvers.blas import single_threaded_blas
 from fastlogit.solvers.exact import Solver
-from fastlogit.solvers.result import Result
 
 LOG_EPSILON = float(np.log(np.finfo(np.float64).eps))  # where scikit-learn's log loss clips
 
@@ -148,7 +147,7 @@ random_state, verbose
                 C, l1_ratio, point = Cs[at], l1_ratios[ratio], points[:, ratio, at].mean(axis=0).T
                 solver = Solver(rows, self.fit_intercept, self.tol, self.max_iter, lambda: None)
                 final = run_together(
-                    self._path(solver, problem, penalties[ratio], Cs[at : at + 1], report, start)
+                    self._solve(solver, problem, penalties[ratio], [C], start, report)
                     for problem, start in zip(
                         problems, np.hsplit(point, len(problems)), strict=True
                     )
@@ -217,31 +216,15 @@ random_state, verbose
         data = data._replace(rows=derive.folded(_block(data), trains))
         rows, folds = pose(data, self.class_weight, self.multi_class, len(trains), strict=False)
         solver = Solver(rows, self.fit_intercept, self.tol, self.max_iter, lambda: None)
+        rising = np.argsort(Cs)
         paths = run_together(
-            self._path(solver, problem, penalty, Cs, report, None)
+            self._solve(solver, problem, penalty, Cs[rising], None, report)
             for problems in folds
             for penalty in penalties
             for problem in problems
         )
         results = np.fromiter((result for path in paths for result in path), object)
-        return results.reshape(len(folds), len(penalties), -1, len(Cs))
-
-    def _path(
-        self,
-        solver: Solver,
-        problem: Problem,
-        penalty: Penalty,
-        Cs: Array,
-        report: Callable[[], object],
-        start: Array | None,
-    ) -> Steps[list[Result]]:
-        """Fit each C, from the strongest penalty down, starting each at the optimum before."""
-        results = {}
-        for at in np.argsort(Cs):
-            results[at] = yield from self._solve(solver, problem, penalty, Cs[at], start)
-            start = results[at].theta
-            report()
-        return [results[at] for at in range(len(Cs))]
+        return results.reshape(len(folds), len(penalties), -1, len(Cs))[..., np.argsort(rising)]
 
     def _scorer(
         self, data: Data, labels: Array, l1_ratios: Array, Cs: Array

@@ -1,7 +1,7 @@
 """LogisticRegression."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -39,14 +39,17 @@ class ExactClassifier(LinearClassifier):
     tol: float
 
     def _solve(
-        self, solver: Solver, problem: Problem, penalty: Penalty, C: float, start: Array | None
-    ) -> Steps[Result]:
-        return solver.solve(
-            problem.task,
-            problem.totals,
-            penalty.times(min(1e200, 1 / max(C * problem.unit, 1e-200))),
-            start,
-        )
+        self,
+        solver: Solver,
+        problem: Problem,
+        penalty: Penalty,
+        Cs: Iterable[float],
+        start: Array | None,
+        report_fit: Callable[[], object] = lambda: None,
+    ) -> Steps[list[Result]]:
+        """A result for each of some rising values of C."""
+        penalties = (penalty.times(min(1e200, 1 / max(C * problem.unit, 1e-200))) for C in Cs)
+        return solver.solve(problem.task, problem.totals, penalties, start, report_fit)
 
     def _adopt_results(
         self, data: Data, results: Sequence[Result], others: Sequence[Result] = ()
@@ -171,12 +174,12 @@ class LogisticRegression(ExactClassifier):
             starts = [None] * len(problems) if point is None else np.hsplit(point, len(problems))
             solver = Solver(rows, self.fit_intercept, self.tol, self.max_iter, report)
             with locating_bad_values(data):
-                results = run_together(
-                    self._solve(solver, problem, penalty, self.C, start)
+                paths = run_together(
+                    self._solve(solver, problem, penalty, [self.C], start)
                     for problem, start in zip(problems, starts, strict=True)
                 )
         self._class_totals = class_totals(problems)
-        self._adopt_results(data, results)
+        self._adopt_results(data, [result for (result,) in paths])
         return self
 
     def summary(self, X: Any, y: Any, sample_weight: ArrayLike | None = None) -> Summary:

@@ -28,14 +28,18 @@ def gram(
 def fading_gram(
     block: Block, position: Position, metric: Metric, share: float, frame: Frame, step: Array
 ) -> list[Array]:
-    """The part of `gram` from rows where subtracting `step` takes much of the curvature away."""
+    """At least what `gram` loses as `step` is subtracted, beyond what FADING can take from it.
+
+    A row whose scores move by m keeps at least exp(-m) of its curvature.
+    """
     rows, curvature, boosts = _sample(block, position, None, metric, share)
     change = passes.predict(rows.matrix, step[:-1].T, step[-1], Link.SCORES)
     moved = np.abs(change[:, 0]) if change.shape[1] == 1 else np.ptp(change, axis=1)
-    fading = np.flatnonzero(moved > FADING)
+    fading = (moved > FADING).nonzero()[0]
     if not fading.size:
         return []
-    return [_gram(rows.subset(fading), position, None, curvature[fading], boosts[fading], frame)]
+    boosts = boosts[fading] * -np.expm1(FADING - moved[fading])
+    return [_gram(rows.subset(fading), position, None, curvature[fading], boosts, frame)]
 
 
 def gather(

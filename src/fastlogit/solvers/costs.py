@@ -73,7 +73,7 @@ class Costs:
         if rung == Rung.DIAGONAL:
             return self.survey * n_blocks
         n_rows, size = self.layout.n_rows, self._size(rung)
-        gram = 60 + n_rows * (self.sample_share(rung, effort) * self._per_row(rung) + 0.003)
+        gram = 60 + n_rows * (self.sample_share(rung, effort) * self._per_row(rung) + 0.001)
         gram += 0.004 * self._width(rung) ** 2
         factor = 40 + size**3 * (12e-6 if self.layout.sparse else 6e-6) + 0.004 * size**2
         return (

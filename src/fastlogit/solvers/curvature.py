@@ -22,7 +22,7 @@ class Curvature:
         self.objective, self.hessians = objective, Hessians(objective, columns)
         self.costs = Costs(objective.rows.layout, shape[0] - 1, shape[1])
         self.above = {rung: self.costs.hessian(rung) for rung in self.costs.ladder()}
-        self._theta: Array | None = None
+        self._theta: Any = None
         self._value, self._effort = 0.0, 1.0
         budget = 8 * self.costs.step + 1000
         affordable = [rung for rung, cost in self.above.items() if cost <= budget]
@@ -31,14 +31,24 @@ class Curvature:
     def is_fresh(self, here: Evaluation) -> bool:
         return self._theta is here.theta
 
-    def is_fading(self, here: Evaluation, step: Array) -> bool:
-        """Whether a fresh Hessian owes much to rows that the step sends on towards certainty.
+    def is_recent(self, here: Evaluation) -> bool:
+        """Whether scores have moved so little since the Hessian was made that it may still hold."""
+        return not self._faded and abs(self._value - here.value) < 0.03 * here.curvature.sum()
 
-        Their curvature is about to go, and until it has, it hides how far the others would move.
+    def is_fading(self, here: Evaluation, step: Array) -> bool:
+        """Whether the Hessian owes much to rows whose scores are far away once `step` is taken.
+
+        Their curvature has gone or is about to, and it hides how far the others would move.
         """
-        return (
-            self.hessians.fading_share(here.position, self._share, self.preconditioner, step) > 0.4
-        )
+        travel = self._theta - here.theta + step
+        self._faded = not self.hessians.outlasts(self.preconditioner, travel)
+        return self._faded
+
+    def follow_penalty(self, rise: float) -> None:
+        """The objective has a new penalty, which raised its value by `rise`."""
+        self._value += rise
+        self.age = 0
+        self.preconditioner = self.hessians.penalised() if self.trusted else None
 
     def climb_to_confirm(self, n_steps: int) -> bool:
         """Go to the whole Hessian, if it costs little: outright, or beside the steps so far."""
@@ -93,7 +103,7 @@ class Curvature:
             self.preconditioner = self.hessians.by_score(
                 self.rung, position, here.curvature, share, survey
             )
-        self._theta, self._value, self.age = here.theta, here.value, 0
+        self._theta, self._value, self.age, self._faded = here.theta, here.value, 0, False
 
     def _climb(self, rung: Rung) -> None:
         self.rung, self.objective.pooled = rung, self.costs.pools(rung)

@@ -1,16 +1,17 @@
 """The loop of Newton-like methods, and the evidence on which it stops.
 
 - A duality gap: with an L2 penalty, the distance left is at most |gradient|^2 / (2 l2).
-- The Newton decrement, from a whole Hessian made at this very point that would outlast the step.
+- The Newton decrement, from a whole Hessian that would outlast the way to the optimum.
 - With a partial Hessian: little progress predicted, and little made over many steps.
 """
 
 from collections.abc import Callable
+from dataclasses import dataclass
 
 import numpy as np
 
 from fastlogit._kernels.vectors import dot
-from fastlogit.objective import Array, Evaluation, Objective, Steps
+from fastlogit.objective import Array, Evaluation, Objective, Penalty, Steps
 from fastlogit.solvers.columns import Columns
 from fastlogit.solvers.curvature import Curvature
 from fastlogit.solvers.lbfgs import Lbfgs
@@ -25,8 +26,42 @@ UNDERFLOW = 1e-30  # the same under a penalty too weak to matter: curvature is k
 RUNAWAY = 1e-11  # a relative gap at which curvature that still fades means separation
 
 
+@dataclass
+class Run:
+    """What one minimisation aims for, and how it has gone so far."""
+
+    tol: float
+    aim: float
+    max_iter: int
+    values: list[float]
+    gaps: list[float]  # as predicted at each point
+    confirmed: float = np.inf  # the last gap that a fresh, whole Hessian put within tol
+
+    @property
+    def is_spent(self) -> bool:
+        return len(self.values) > self.max_iter
+
+    def near(self, gap: float, here: Evaluation) -> float:
+        """How small a predicted gap must be. It is only an estimate, so it must leave a margin.
+
+        A step that gained little more than is left was too short, and many more like it may follow.
+        """
+        crawling = len(self.values) > 1 and self.values[-2] - here.value < 4 * gap * here.value
+        return max(self.tol / (200 if crawling else 4), min(self.tol / 4, 1e-12))
+
+    def has_stalled(self, bound: float) -> bool:
+        """A partial Hessian can miss flat directions. A small duality gap limits what they hide."""
+        values, aim = self.values, max(self.aim, ROUNDING)
+        window, margin = (3, 1.0) if bound <= 30 * aim else (max(12, len(values) // 3), 10.0)
+        if len(values) <= window or max(self.gaps[-3:]) > aim / (3 * margin):
+            return False
+        return values[-window - 1] - values[-1] <= aim / margin**1.3 * values[-1]
+
+
 class Descent:
     """A run of L-BFGS, or of proximal Newton if there is an L1 penalty."""
+
+    end: Evaluation  # of the last run
 
     def __init__(
         self,
@@ -59,73 +94,93 @@ class Descent:
     ) -> Steps[Result]:
         """Go on to a relative gap of `aim` if rounding allows. Reaching `tol` is convergence."""
         objective, curvature = self.objective, self.curvature
-        unpenalised = not any(objective.penalty)
-        values, gaps = [here.value], []
-        confirmed = np.inf  # the last gap that a fresh, whole Hessian put within tol
-        tol, stop, within_tol = max(tol, ROUNDING), Stop.ITERATIONS, False
-        near = tol / 4  # a predicted gap is only an estimate, so it must leave a margin
-        while True:
-            if here.value < (SEPARATED if unpenalised else UNDERFLOW) * min(1, self.null_value):
+        run = Run(max(tol, ROUNDING), aim, max_iter, [here.value], [])
+        floor = (UNDERFLOW if any(objective.penalty) else SEPARATED) * min(1, self.null_value)
+        stop = None
+        while stop is None:
+            if here.value < floor:
                 stop = Stop.SEPARATION
                 break
             step, gap = self._propose(here)
             if objective.precise != here.position.precise:  # the Hessian would magnify its rounding
                 here = yield from objective.evaluate(here.theta)
                 step, gap = self._propose(here)
-            gaps.append(gap)
-            bound = self._duality_gap(here) if gap <= tol else np.inf
-            done, within_tol = bound <= aim, bound <= tol
-            if not done and not curvature.trusted:
-                done = _has_stalled(values, gaps, bound, max(aim, ROUNDING))
-                done = done and not curvature.climb_to_confirm(len(values))
-            elif not done and gap <= near:
-                # A few more passes may reach the duality gap sooner than a Hessian would confirm.
-                soon = (
-                    bound < 1e3 * aim
-                    and curvature.price > 3
-                    and curvature.age < 1.9 * curvature.price
-                )
-                if unpenalised:  # a few rows may be separated, and must be seen
-                    curvature.take_all_rows()
-                if not (curvature.is_fresh(here) or soon):
-                    step, gap = self._propose(here, renew=True)
-                    if gap > near:
-                        curvature.try_harder()
-                if curvature.is_fresh(here) and gap <= near:
-                    stuck = gap > confirmed / 4  # Newton steps should gain far more
-                    if gap <= aim / 4 or stuck or len(values) > max_iter:
-                        fading = curvature.is_fading(here, step)
-                        if fading and unpenalised and gap < RUNAWAY:
-                            stop = Stop.SEPARATION
-                            break
-                        done = not fading or (stuck and gap < ROUNDING)
-                    confirmed = gap
-            if done and objective.penalty.l1 and np.any((here.theta == step) != (here.theta == 0)):
-                here = (yield from self._advance(here, step, gap)) or here  # settles the zeros
-                values.append(here.value)
-            if done or len(values) > max_iter:
-                stop = Stop.CONVERGED if done or within_tol else stop
-                break
+            run.gaps.append(gap)
+            bound = self._duality_gap(here) if gap <= run.tol else np.inf
+            if bound <= aim:
+                stop = Stop.CONVERGED
+            elif not curvature.trusted:
+                if run.has_stalled(bound) and not curvature.climb_to_confirm(len(run.values)):
+                    stop = Stop.CONVERGED
+            elif gap <= run.near(gap, here):
+                step, gap, stop = self._confirm(run, here, step, gap, bound)
 
-            if (there := (yield from self._advance(here, step, gap))) is not None:
+            if stop is None and run.is_spent:
+                stop = Stop.CONVERGED if bound <= run.tol else Stop.ITERATIONS
+            elif stop is not None and not self._moves_zeros(here, step):
+                break
+            elif (there := (yield from self._advance(here, step, gap))) is not None:
                 here = there
-                values.append(here.value)
+                run.values.append(here.value)
                 report()
-            elif not (objective.precise and curvature.is_fresh(here)):
+            elif stop is None and not (objective.precise and curvature.is_fresh(here)):
                 # No progress. Before giving up, try float64 and a Hessian made here.
                 objective.precise = True
                 here = yield from objective.evaluate(here.theta)
                 self.method.forget()
                 curvature.renew(here)
-            else:
-                sure = (
-                    curvature.trusted and abs(gap) <= near and not curvature.is_fading(here, step)
-                )
-                stop = (
-                    Stop.CONVERGED if sure or within_tol or abs(gap) < ROUNDING else Stop.ROUNDING
-                )
-                break
-        return Result(here.theta, stop, values[1:] or values)
+            elif stop is None:
+                small = curvature.trusted and abs(gap) <= run.tol / 4
+                sure = bound <= run.tol or abs(gap) < ROUNDING
+                sure = sure or (small and not curvature.is_fading(here, step))
+                stop = Stop.CONVERGED if sure else Stop.ROUNDING
+        self.end = here
+        return Result(here.theta, stop, run.values[1:] or run.values)
+
+    def can_follow(self, penalty: Penalty) -> bool:
+        """Whether `change_penalty` can lead to a penalty: it has the same parts as the present one,
+        and the last run ended with a preconditioner."""
+        same = list(map(bool, penalty)) == list(map(bool, self.objective.penalty))
+        return same and self.curvature.preconditioner is not None
+
+    def change_penalty(self, penalty: Penalty) -> Evaluation:
+        """Where the last run ended, under another penalty. This costs no pass and no Hessian."""
+        here = self.objective.repenalise(self.end, penalty)
+        self.curvature.follow_penalty(here.value - self.end.value)
+        self.method.forget()
+        return here
+
+    def _confirm(
+        self, run: Run, here: Evaluation, step: Array, gap: float, bound: float
+    ) -> tuple[Array, float, Stop | None]:
+        """Test a small predicted gap on a Hessian that holds here. Gives the step from then on."""
+        curvature, unpenalised = self.curvature, not any(self.objective.penalty)
+        near = run.near(gap, here)
+        if unpenalised:  # a few rows may be separated, and must be seen
+            curvature.take_all_rows()
+        elif gap <= run.aim / 4 and not curvature.is_fresh(here) and curvature.is_recent(here):
+            newton, rate = self.method.propose(here, plain=True)
+            if rate <= 2 * near * here.value and not curvature.is_fading(here, newton):
+                return step, gap, Stop.CONVERGED
+        if not curvature.is_fresh(here):
+            if bound < 1e3 * run.aim and curvature.price > max(3, curvature.age / 1.9):
+                return step, gap, None  # a few more passes may reach the duality gap sooner
+            step, gap = self._propose(here, renew=True)
+            if gap > near:
+                curvature.try_harder()
+                return step, gap, None
+        stuck, run.confirmed = gap > run.confirmed / 4, gap  # Newton steps should gain far more
+        if not (gap <= run.aim / 4 or stuck or run.is_spent):
+            return step, gap, None
+        fading = curvature.is_fading(here, step)
+        if fading and unpenalised and gap < RUNAWAY:
+            return step, gap, Stop.SEPARATION
+        return step, gap, None if fading and not (stuck and gap < ROUNDING) else Stop.CONVERGED
+
+    def _moves_zeros(self, here: Evaluation, step: Array) -> bool:
+        """Whether the step would change which coefficients the L1 penalty holds at 0."""
+        l1 = self.objective.penalty.l1
+        return bool(l1 and np.any((here.theta == step) != (here.theta == 0)))
 
     def _propose(self, here: Evaluation, renew: bool = False) -> tuple[Array, float]:
         """A step to subtract, and the share of the objective that it should gain."""
@@ -158,14 +213,3 @@ class Descent:
             slope += np.where(coef == 0, np.clip(-slope, -l1, l1), l1 * np.sign(coef))
         shift = float(here.gradient[-1] @ (here.gradient[-1] / (here.curvature + 1e-280)))
         return (dot(slope, slope) / (2 * l2) + 2 * shift) / here.value
-
-
-def _has_stalled(values: list[float], gaps: list[float], bound: float, aim: float) -> bool:
-    """A partial Hessian can miss flat directions. A small duality gap limits what they hide."""
-    if bound <= 30 * aim:
-        window, margin = 3, 1.0
-    else:
-        window, margin = max(12, len(values) // 3), 10.0
-    if len(values) <= window or max(gaps[-3:]) > aim / (3 * margin):
-        return False
-    return values[-window - 1] - values[-1] <= aim / margin**1.3 * values[-1]

@@ -1,7 +1,7 @@
 """The exact optimum of one problem: where to start, and which method to hand it to."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -37,12 +37,38 @@ class Solver:
     _thinned: dict[int, Rows] = field(default_factory=dict)
 
     def solve(
-        self, task: Task, totals: Array, penalty: Penalty, start: Array | None = None
-    ) -> Steps[Result]:
-        """`totals` is each class's weight. The start and the result are (d + 1, k) points."""
-        present = np.flatnonzero(totals)
+        self,
+        task: Task,
+        totals: Array,
+        penalties: Iterable[Penalty],
+        start: Array | None = None,
+        report_fit: Callable[[], object] = lambda: None,
+    ) -> Steps[list[Result]]:
+        """The optimum under each of some ever weaker penalties, each found from the one before.
+
+        `totals` is each class's weight. The start and the results are (d + 1, k) points.
+        """
+        results: list[Result] = []
+        descent = None
+        for penalty in penalties:
+            if descent is not None and descent.can_follow(penalty):
+                here = descent.change_penalty(penalty)
+                result = yield from self._minimise(descent, here)
+                result = result._replace(theta=descent.objective.expand(result.theta))
+            else:
+                objective = Objective(self.rows, task, penalty, self.fit_intercept)
+                result, descent = yield from self._solve_afresh(objective, totals, start)
+            start = settle_absent(result.theta, totals)
+            results.append(result)
+            report_fit()
+        return results
+
+    def _solve_afresh(
+        self, objective: Objective, totals: Array, start: Array | None
+    ) -> Steps[tuple[Result, Descent | None]]:
+        """Also gives the descent that found the result, if one did."""
+        present, task = np.flatnonzero(totals), objective.task
         starts = [] if start is None else [start]
-        objective = Objective(self.rows, task, penalty, self.fit_intercept)
         logs = np.log(totals[present]) * self.fit_intercept
         intercepts = logs[1:] - logs[0] if task.n_scores == 1 else logs - logs.mean()
         if len(present) == len(totals) and self._suits_dual(objective):
@@ -50,7 +76,7 @@ class Solver:
                 objective, intercepts, *self._row_norms, self.tol, self.max_iter, self.report
             )
             if result.stop == Stop.CONVERGED:
-                return result
+                return result, None
             if np.isfinite(result.theta).all():
                 starts.append(result.theta)
 
@@ -60,18 +86,16 @@ class Solver:
         null = np.zeros((n_columns + 1, len(intercepts)))  # the optimum with no coefficients
         null[-1] = intercepts
         odds = others(totals[present]) / totals[present] if self.fit_intercept else len(present) - 1
-        null_value = float(np.sum(totals[present] * np.log1p(odds)))
-        if len(present) == 1 or n_columns == 0:
-            result = Result(null, Stop.CONVERGED, [null_value])
-        else:
-            result = yield from self._descend(
-                objective, null, null_value, starts, totals[present].min()
-            )
-        if len(present) > 1:
-            point = objective.expand(result.theta)
-        else:
+        null_value = float((totals[present] * np.log1p(odds)).sum())
+        if len(present) == 1:
             point = np.zeros((self.rows.layout.n_cols + 1, task.n_scores))
-        return result._replace(theta=settle_absent(point, totals))
+            return Result(point, Stop.CONVERGED, [null_value]), None
+        if n_columns == 0:
+            return Result(objective.expand(null), Stop.CONVERGED, [null_value]), None
+        result, descent = yield from self._descend(
+            objective, null, null_value, starts, totals[present].min()
+        )
+        return result._replace(theta=objective.expand(result.theta)), descent
 
     def _descend(
         self,
@@ -80,30 +104,33 @@ class Solver:
         null_value: float,
         starts: list[Array],
         rarest: float,
-    ) -> Steps[Result]:
-        small = self.rows.layout.n_rows * null.size**2 <= SMALL
+    ) -> Steps[tuple[Result, Descent | None]]:
+        small = self._is_small(null)
         objective.precise = small or self._needs_float64
         starts = [objective.restrict(start).copy() for start in starts]
         for start in starts:
             start[-1] *= self.fit_intercept
             level(start[-1:] if objective.penalty.l1 else start)
-        by_working_set = objective.penalty.l1 and null.size > MAX_PROXIMAL
-        if not (starts or small or by_working_set):
+        if objective.penalty.l1 and null.size > MAX_PROXIMAL:
+            here = yield from _best_start(objective, starts, null, null_value)
+            result = yield from working_set.minimise(
+                objective, self._columns, here, self.tol, self.max_iter, self.report
+            )
+            return result, None
+        if not (starts or small):
             layout = self.rows.layout
             step = max(THINNING, int(layout.n_values // MAX_FETCHED) if layout.latency else 0)
             starts = yield from self._start_on_thinned(objective, null, rarest, step)
-        descent = (
-            None if by_working_set else Descent(objective, self._columns, null.shape, null_value)
-        )
+        descent = Descent(objective, self._columns, null.shape, null_value)
         here = yield from _best_start(objective, starts, null, null_value)
-        if descent is None:
-            return (
-                yield from working_set.minimise(
-                    objective, self._columns, here, self.tol, self.max_iter, self.report
-                )
-            )
-        aim = min(self.tol, POLISHED) if small else self.tol
-        return (yield from descent.minimise(here, self.tol, aim, self.max_iter, self.report))
+        return (yield from self._minimise(descent, here)), descent
+
+    def _minimise(self, descent: Descent, here: Evaluation) -> Steps[Result]:
+        aim = min(self.tol, POLISHED) if self._is_small(here.theta) else self.tol
+        return descent.minimise(here, self.tol, aim, self.max_iter, self.report)
+
+    def _is_small(self, theta: Array) -> bool:
+        return self.rows.layout.n_rows * theta.size**2 <= SMALL
 
     def _start_on_thinned(
         self, objective: Objective, null: Array, rarest: float, step: int

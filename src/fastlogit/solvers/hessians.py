@@ -4,13 +4,16 @@ from typing import Any
 
 import numpy as np
 
+from fastlogit._kernels.cholesky import TINY, Factor
 from fastlogit.objective import ABSENT, Array, Objective
 from fastlogit.rows import sampling
 from fastlogit.rows.block import Block
 from fastlogit.rows.requests import Frame, Position
 from fastlogit.solvers.columns import Columns, mean_and_scatter
 from fastlogit.solvers.costs import HEAD, Rung
-from fastlogit.solvers.preconditioners import TINY, ByScore, Factor, Whole
+from fastlogit.solvers.preconditioners import ByScore, Whole
+
+MAX_FADING = 0.2  # the share of a direction's curvature that may go, beyond what sampling.FADING takes
 
 
 class Hessians:
@@ -25,29 +28,36 @@ class Hessians:
         self.scale = 1 / np.where(spread > 0, spread, 1)
 
     def whole(self, position: Position, share: float) -> Whole:
-        objective = self.objective
         gram, centre, scale, shift = self._gram(position, None, self.varying, share)
         gram = self._free_part(gram)
-        k, size = (1, len(gram)) if gram.ndim == 2 else gram.shape[:2]
-        if k > 1:
+        if gram.ndim > 2:
             # Adding the same to every class costs no loss. Steps do not go that way, unless for
             # the L1 penalty, so it gets the mean curvature and the matrix stays well conditioned.
+            k, size = gram.shape[:2]
             mean = np.einsum("aiaj->ij", gram) / k**2
-            if objective.penalty.l1:
+            if self.objective.penalty.l1:
                 mean[:-1], mean[:, :-1] = 0, 0
             gram = (gram + mean[:, None]).reshape(k * size, -1)
-        ridge, units = np.empty((2, k, size))
+        self._of_loss = position, share, gram, centre[:, None], (centre + shift / scale)[:, None]
+        return self.penalised()
+
+    def penalised(self) -> Whole:
+        """The last whole Hessian of the loss, plus that of the objective's present penalty."""
+        position, share, gram, origin, means = self._of_loss
+        objective, scale = self.objective, self.scale[self.varying]
+        ridge, units = np.ones((2, len(gram) // (len(scale) + 1), len(scale) + 1))
         ridge[:, :-1], ridge[:, -1] = self._ridge(gram.max, scale), not objective.fit_intercept
-        units[:, :-1], units[:, -1] = scale, 1
-        gram.ravel()[:: k * size + 1] += ridge.ravel()
-        factor = Factor(gram, units.ravel(), self.float32)
-        if self.float32 and factor.unexplained.min() < 1e-4:  # nearly collinear columns
+        units[:, :-1] = scale
+        factor = Factor(gram, ridge, units, self.float32)
+        if self.float32 and factor.unexplained < 1e-4:  # nearly collinear columns
             self.float32, objective.precise = False, True
             return self.whole(position, share)
-        return Whole(centre[:, None], (centre + shift / scale)[:, None], factor)
+        return Whole(origin, means, factor)
 
-    def fading_share(self, position: Position, share: float, whole: Whole, step: Array) -> float:
-        """At least the share of its curvature that any direction loses as `step` is taken."""
+    def outlasts(self, whole: Whole, step: Array) -> bool:
+        """Whether the last whole Hessian keeps over half of its curvature, in every direction,
+        when `step` is taken from the point where it was made."""
+        position, share, *_ = self._of_loss
         objective, frame = self.objective, self._frame(self.varying)
         step = objective.expand(step)
         if objective.scores is not None:
@@ -56,12 +66,9 @@ class Hessians:
             sampling.fading_gram, position, self.columns.metric, share, frame, step
         )
         if not grams:
-            return 0.0
-        scale = whole.factor.equilibration
-        gram = self._free_part(self._kept_part(np.asarray(sum(grams)), self.varying)).reshape(
-            len(scale), -1
-        )
-        return float(np.trace(whole.factor.solve_unit(gram * scale * scale[:, None])))
+            return True
+        lost = self._free_part(self._kept_part(np.asarray(sum(grams)), self.varying))
+        return whole.factor.outweighs(np.ascontiguousarray(lost) / MAX_FADING)
 
     def by_score(
         self, rung: Rung, position: Position, totals: Array, share: float, survey: bool
@@ -91,9 +98,8 @@ class Hessians:
                 means[i, head] = centre + shift / units
                 scatters[i, head] = np.abs(scatter.diagonal()) / units**2
                 ridge = self._ridge(gram.max, units) * len(totals) / len(lines)
-                scatter.ravel()[:: len(scatter) + 1] += ridge
-                factors.append(Factor(scatter, units, self.float32))
-                del factors[-1].unit
+                factors.append(Factor(scatter, ridge, units, self.float32))
+                factors[-1].unit = None
         inverse = self._inverse_diagonal(rung, position.pooled, scatters, totals, scale)
         return ByScore(np.ascontiguousarray(means.T), inverse, head, factors)
 
@@ -113,10 +119,10 @@ class Hessians:
             coef[:] = np.clip(np.median(coef, axis=0), coef / 8, coef * 8)
         return np.reciprocal(diagonal, out=diagonal)
 
-    def _ridge(self, total: Any, scale: Array) -> Any:
+    def _ridge(self, total: Any, scale: Array) -> Array:
         """The penalty's curvature; or a floor, for a column constant on the rows that weigh."""
         l2 = self.objective.penalty.l2
-        return l2 * scale * scale if l2 else 1e-22 * total() + TINY
+        return l2 * scale * scale if l2 else np.full(len(scale), 1e-22 * total() + TINY)
 
     def _frame(self, kept: Any) -> Frame:
         if not self.layout.sparse:

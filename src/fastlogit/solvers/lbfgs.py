@@ -25,10 +25,10 @@ class Lbfgs:
         if (along := dot(step, change)) > 0:
             self.pairs.append((step, change, along))
 
-    def propose(self, here: Evaluation) -> tuple[Array, float]:
-        """A step to subtract, and the objective's rate of descent along it."""
+    def propose(self, here: Evaluation, plain: bool = False) -> tuple[Array, float]:
+        """A step to subtract, and the rate of descent along it. `plain` leaves out the history."""
         solve, pairs = self.curvature.preconditioner.solve, self.pairs
-        if not pairs:
+        if plain or not pairs:
             step = solve(here.gradient)
             return step, dot(step, here.gradient)
         # Each update of `step` also makes the dot product that the next one needs.

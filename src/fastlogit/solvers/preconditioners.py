@@ -7,50 +7,10 @@ coefficients, and takes away the largest eigenvalue of uncentred data.
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.linalg import blas, lapack
 
+from fastlogit._kernels.cholesky import Factor
 from fastlogit._kernels.vectors import add, dot
 from fastlogit.objective import Array
-
-TINY = 1e-280  # keeps a Hessian invertible when all curvature has underflowed
-
-
-class Factor:
-    """The Cholesky factor of a matrix scaled to a unit diagonal, with a ridge of rounding size.
-
-    The matrix is overwritten with that scaled form, `unit`. `units` turns a coordinate of the
-    matrix into the caller's.
-    """
-
-    def __init__(self, matrix: Array, units: Any, float32: bool) -> None:
-        size = len(matrix)
-        diagonal = np.maximum(matrix.diagonal(), TINY)
-        scale = diagonal**-0.5
-        matrix *= scale
-        matrix *= scale[:, None]
-        ridge, failed = (1e-6 if float32 else 1e-15 * size**0.5), True
-        while failed:
-            matrix.ravel()[:: size + 1] = 1 + ridge
-            self.lower, failed = (lapack.spotrf if float32 else lapack.dpotrf)(matrix.T, 1, 0)
-            ridge *= 10
-        self.unit, self.equilibration, self.scale = matrix, scale, scale * units
-        # The share of each column's curvature that the columns before it do not explain.
-        self.unexplained = self.lower.diagonal() ** 2
-
-    def solve_unit(self, right: Array) -> Array:
-        float32 = self.lower.dtype == np.float32
-        size = np.abs(right).max() + TINY if float32 else 1.0
-        if right.ndim == 2:
-            return (lapack.spotrs if float32 else lapack.dpotrs)(self.lower, right / size, 1)[
-                0
-            ] * np.float64(size)
-        solve = blas.strsv if float32 else blas.dtrsv
-        return solve(
-            self.lower, solve(self.lower, right / size, lower=1), lower=1, trans=1
-        ) * np.float64(size)
-
-    def solve(self, right: Array) -> Array:
-        return self.scale * self.solve_unit(self.scale * right)
 
 
 def centred(gradient: Array, means: Array) -> Array:
@@ -88,7 +48,7 @@ class Whole(NamedTuple):
 
     @property
     def is_singular(self) -> bool:
-        return bool(self.factor.unexplained.min() < 1e-9 or self.factor.equilibration.max() > 1e7)
+        return bool(self.factor.unexplained < 1e-9 or self.factor.equilibration.max() > 1e7)
 
     def solve(self, gradient: Array) -> Array:
         step = self.factor.solve(centred(gradient, self.origin).ravel("F"))

@@ -6,11 +6,12 @@ descent finds which coefficients are 0. Where it crawls, a direct solve on the o
 
 import numpy as np
 
+from fastlogit._kernels.cholesky import Factor
 from fastlogit._kernels.coordinates import descend_matrix
 from fastlogit._kernels.vectors import dot
-from fastlogit.objective import Array, Evaluation
+from fastlogit.objective import Array, Evaluation, Penalty
 from fastlogit.solvers.curvature import Curvature
-from fastlogit.solvers.preconditioners import Factor, centred, uncentre
+from fastlogit.solvers.preconditioners import centred, uncentre
 
 
 class ProximalNewton:
@@ -34,20 +35,37 @@ class ProximalNewton:
                 [change, predicted]
             )
 
-    def propose(self, here: Evaluation) -> tuple[Array, float]:
-        """A step to subtract, and the objective's rate of descent along it."""
+    def propose(self, here: Evaluation, plain: bool = False) -> tuple[Array, float]:
+        """A step to subtract, and the rate of descent along it. `plain` leaves out the history."""
         origin, _, factor = self.curvature.preconditioner
-        l1 = self.curvature.objective.penalty.l1
-        start, weights = here.theta.copy(), np.full(here.theta.shape, l1)
+        penalty = self.curvature.objective.penalty
+        start, weights = here.theta.copy(), np.full(here.theta.shape, penalty.l1)
         start[-1] = weights[-1] = 0
         end = minimise_model(
-            factor.unit if self.updated is None else self.updated,
+            np.asarray(factor.unit, np.float64) if plain or self.updated is None else self.updated,
             centred(here.gradient, origin).ravel("F") * factor.scale,
             start.ravel("F") / factor.scale,
             weights.ravel("F") * factor.scale,
         )
-        step = uncentre(start - (end * factor.scale).reshape(start.shape, order="F"), origin)
-        return step, descent_rate(here, step, l1)
+        end = (end * factor.scale).reshape(start.shape, order="F")
+        balance(end[:-1], penalty)
+        step = uncentre(start - end, origin)
+        return step, descent_rate(here, step, penalty.l1)
+
+
+def balance(coef: Array, penalty: Penalty) -> None:
+    """Add to each column's coefficients, in place, the number that makes their penalty least.
+
+    A softmax does not see that number, so only the penalty curves along it, often by less than the
+    rounding of a Hessian. The best one is a median of the points where the penalty bends, and of
+    those where its slope between two bends would be 0 (Li and Osher, 2009).
+    """
+    k = coef.shape[1]
+    if k == 1:
+        return
+    pulls = np.arange(-k, k + 1, 2) * min(penalty.l1 / penalty.l2 if penalty.l2 else 1e200, 1e200) / k
+    means = coef.mean(axis=1, keepdims=True) * (penalty.l2 > 0)
+    coef -= np.partition(np.hstack([coef, means + pulls]), k, axis=1)[:, k, None]
 
 
 def descent_rate(here: Evaluation, step: Array, l1: float) -> float:
@@ -62,7 +80,7 @@ def minimise_model(hessian: Array, gradient: Array, start: Array, weights: Array
         if descend_matrix(hessian, slope, x, weights, 30 + len(x) // 4):
             break
         free = np.flatnonzero((x != 0) | (weights == 0))
-        face = Factor(hessian[np.ix_(free, free)], 1.0, False)
+        face = Factor(hessian[np.ix_(free, free)], None, None, False)
         move = -face.solve(slope[free] + weights[free] * np.sign(x[free]))
         # Go as far as the first coefficient that would change its sign.
         crossing = np.flatnonzero((weights[free] > 0) & ((x[free] + move) * x[free] < 0))

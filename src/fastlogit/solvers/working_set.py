@@ -16,7 +16,7 @@ from fastlogit.rows import sampling
 from fastlogit.solvers.columns import Columns
 from fastlogit.solvers.line_search import search_line
 from fastlogit.solvers.preconditioners import centred, uncentre
-from fastlogit.solvers.proximal import descent_rate
+from fastlogit.solvers.proximal import balance, descent_rate
 from fastlogit.solvers.result import Result, Stop
 
 ROUNDING = 1e-14  # a relative rate of descent that is as good as 0
@@ -149,4 +149,5 @@ def _newton_step(
         enough,
         int(200 * effort),
     )
+    balance(end[:-1], objective.penalty)
     return uncentre(start - end, means[:, None])

@@ -1,0 +1,117 @@
+"""Cholesky factors from LAPACK, of matrices that may be badly scaled or singular."""
+from scipy.linalg import blas, lapack
+
+cimport cython
+cimport numpy as cnp
+from libc.math cimport fabs, sqrt
+
+from fastlogit._kernels.arrays cimport address, empty
+from fastlogit._kernels.core cimport fl_int
+
+cnp.import_array()
+
+TINY = 1e-280  # keeps a Hessian invertible when all curvature has underflowed
+
+
+cdef void scale_square(const double *matrix, const double *scale, fl_int size,
+                       cython.floating *out) noexcept nogil:
+    cdef fl_int a, b
+    for a in range(size):
+        for b in range(size):
+            out[a * size + b] = <cython.floating>(matrix[a * size + b] * scale[a] * scale[b])
+
+
+cdef class Factor:
+    """The factor of matrix + diag(ridge), scaled to a unit diagonal, plus a jitter of rounding size.
+
+    `unit` is that scaled form, and `equilibration` what it was scaled by. `units` turns a
+    coordinate of the matrix into the caller's, and `scale` is the product of the two.
+    """
+    cdef public cnp.ndarray unit
+    cdef readonly cnp.ndarray lower, equilibration, scale
+    # The least share of a column's curvature that the columns before it do not explain.
+    cdef readonly double unexplained
+    cdef fl_int size
+    cdef bint float32
+    cdef double jitter
+
+    def __init__(self, matrix, ridge, units, bint float32):
+        cdef fl_int size = len(matrix), j
+        cdef const double *square = <double *>address(matrix, cnp.NPY_DOUBLE, size * size)
+        cdef const double *added = <double *>address(ridge, cnp.NPY_DOUBLE, size)
+        cdef const double *given = <double *>address(units, cnp.NPY_DOUBLE, size)
+        cdef double tiny = TINY
+        self.size, self.float32 = size, float32
+        self.equilibration, self.scale = empty(2, size, cnp.NPY_DOUBLE)
+        cdef double *own = <double *>self.equilibration.data
+        for j in range(size):
+            own[j] = 1 / sqrt(max(square[j * (size + 1)] + (added[j] if added else 0), tiny))
+            (<double *>self.scale.data)[j] = own[j] * (given[j] if given else 1)
+        self.unit = self.scaled(matrix)
+        self.jitter = 1e-6 if float32 else 1e-15 * sqrt(size)
+        while True:
+            for j in range(size):
+                self.put(self.unit, j * (size + 1), 1 + self.jitter)
+            self.lower, failed = self.decompose(self.unit)
+            if not failed:
+                break
+            if self.jitter > 1e30:
+                raise FloatingPointError("The Hessian is not finite.")
+            self.jitter *= 10
+        self.unexplained = 1
+        for j in range(size):
+            self.unexplained = min(self.unexplained, self.get(self.lower, j * (size + 1)) ** 2)
+
+    def solve(self, const double[:] right):
+        """The inverse, in the caller's coordinates, times a vector."""
+        cdef cnp.ndarray out = empty(1, self.size, cnp.NPY_DOUBLE)[0]
+        cdef cnp.ndarray work = empty(1, self.size, cnp.PyArray_TYPE(self.lower))[0]
+        cdef const double *scale = <double *>self.scale.data
+        cdef double largest = TINY  # which is divided out, so that float32 holds the rest
+        cdef fl_int j
+        if right.shape[0] != self.size:
+            raise ValueError(f"Expected {self.size} values, but got {right.shape[0]}.")
+        for j in range(self.size):
+            largest = max(largest, fabs(right[j] * scale[j]))
+        for j in range(self.size):
+            self.put(work, j, right[j] * scale[j] / largest)
+        substitute = blas.strsv if self.float32 else blas.dtrsv
+        for transposed in 0, 1:
+            work = substitute(self.lower, work, 1, 0, 1, transposed, 0, 1)
+        for j in range(self.size):
+            (<double *>out.data)[j] = self.get(work, j) * largest * scale[j]
+        return out
+
+    def solve_unit(self, right):
+        """The inverse of `unit` times a matrix."""
+        largest = abs(right).max() + TINY
+        solve = lapack.spotrs if self.float32 else lapack.dpotrs
+        return solve(self.lower, right / largest, 1)[0] * largest
+
+    def outweighs(self, matrix):
+        """Whether the factored matrix is at least another in every direction, up to rounding."""
+        difference = self.unit - self.scaled(matrix)
+        difference.ravel()[::self.size + 1] += 3 * self.jitter
+        return not self.decompose(difference)[1]
+
+    cdef tuple decompose(self, matrix):
+        return (lapack.spotrf if self.float32 else lapack.dpotrf)(matrix.T, 1, 0)
+
+    cdef cnp.ndarray scaled(self, matrix):
+        cdef fl_int size = self.size
+        cdef const double *square = <double *>address(matrix, cnp.NPY_DOUBLE, size * size)
+        cdef cnp.ndarray out = empty(size, size, cnp.NPY_FLOAT if self.float32 else cnp.NPY_DOUBLE)
+        if self.float32:
+            scale_square(square, <double *>self.equilibration.data, size, <float *>out.data)
+        else:
+            scale_square(square, <double *>self.equilibration.data, size, <double *>out.data)
+        return out
+
+    cdef inline double get(self, cnp.ndarray array, fl_int at) noexcept:
+        return (<float *>array.data)[at] if self.float32 else (<double *>array.data)[at]
+
+    cdef inline void put(self, cnp.ndarray array, fl_int at, double value) noexcept:
+        if self.float32:
+            (<float *>array.data)[at] = <float>value
+        else:
+            (<double *>array.data)[at] = value
