@@ -5,7 +5,7 @@ asks for passes over the rows; `run_together` lets many solvers share each pass.
 """
 
 from collections.abc import Generator, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any, NamedTuple, TypeVar
 
@@ -64,6 +64,7 @@ class Objective:
     scores: Array | None = None
     precise: bool = True
     pooled: bool = False
+    shared: dict[Any, Any] = field(default_factory=dict)  # with other objectives on the same rows
 
     def evaluate(self, theta: Array) -> Steps[Evaluation]:
         position = Position(self.task, self.expand(theta), self.precise, self.pooled)

@@ -250,9 +250,8 @@ random_state, verbose
             part = rows.subset(test)
             weights = part.visited(part.weights[0])
             if self.scoring == "neg_log_loss":  # this needs no copy of the rows
-                for ratio, at in np.ndindex(scores.shape):
-                    logs = np.maximum(part.log_likelihoods(points[ratio, at].T, link), LOG_EPSILON)
-                    scores[ratio, at] = np.average(logs, weights=weights)
+                logs = part.log_likelihoods(points.reshape(-1, *points.shape[2:]), link)
+                scores.flat = [np.average(log.clip(LOG_EPSILON), weights=weights) for log in logs]
                 return scores
             X, y, extra = rows.X[test], labels[test], {"sample_weight": weights} if weighted else {}
             for ratio, at in np.ndindex(scores.shape):

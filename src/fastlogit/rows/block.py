@@ -1,6 +1,6 @@
 """Rows held by this process, dense or CSR, and the passes that solvers run over them."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Any, TypeVar
@@ -178,14 +178,22 @@ class Block:
         curvature = self.curvature(position)[score]
         return summarise(curvature)[0], *moments.survey(self.matrix, curvature, centre)
 
-    def log_likelihoods(self, point: Array, link: int) -> Array:
-        """The log probability that a model gives each row's class; of many labels, the mean."""
-        if len(self.labels) > 1:
-            scores = passes.predict(self.matrix, point[:-1].T, point[-1], Link.SCORES)
-            on = np.column_stack([self.visited(labels) for labels in self.labels])
-            return log_sigmoid(np.where(on, scores, -scores)).mean(axis=1)
-        logs = passes.predict(self.matrix, point[:-1].T, point[-1], link, True)
-        return logs[np.arange(len(logs)), self.visited(self.labels[0])]
+    def log_likelihoods(self, models: Array, link: int) -> Iterator[Array]:
+        """For each (k, d + 1) model, the log probability that it gives each row's class; of many
+        labels, the mean."""
+        if link not in (Link.BINARY, Link.EACH):
+            for model in models:
+                logs = passes.predict(self.matrix, model[:, :-1], model[:, -1], link, True)
+                yield logs[np.arange(len(logs)), self.visited(self.labels[0])]
+            return
+        signs = np.array([self.visited(labels) for labels in self.labels], np.int8) * 2 - 1
+        size = max(1, min(16 // len(signs), 2**19 // models[0].size))  # models that share a pass
+        for first in range(0, len(models), size):
+            lines = np.concatenate(models[first : first + size])
+            scores = passes.predict(self.matrix, lines[:, :-1], lines[:, -1], Link.SCORES)
+            for own in scores.T.reshape(-1, *signs.shape):
+                logs = log_sigmoid(own * signs)
+                yield logs[0] if len(logs) == 1 else logs.mean(axis=0)
 
     def not_finite(self) -> list[tuple[int, tuple[int, int, float] | None]]:
         """The block's number of rows, and its first NaN or infinity."""

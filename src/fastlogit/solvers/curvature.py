@@ -47,7 +47,7 @@ class Curvature:
     def follow_penalty(self, rise: float) -> None:
         """The objective has a new penalty, which raised its value by `rise`."""
         self._value += rise
-        self.age = 0
+        self.age = 1
         self.preconditioner = self.hessians.penalised() if self.trusted else None
 
     def climb_to_confirm(self, n_steps: int) -> bool:

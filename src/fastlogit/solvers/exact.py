@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -35,6 +36,7 @@ class Solver:
     max_iter: int
     report: Callable[[], object]
     _thinned: dict[int, Rows] = field(default_factory=dict)
+    _shared: dict[Any, Any] = field(default_factory=dict)
 
     def solve(
         self,
@@ -56,7 +58,7 @@ class Solver:
                 result = yield from self._minimise(descent, here)
                 result = result._replace(theta=descent.objective.expand(result.theta))
             else:
-                objective = Objective(self.rows, task, penalty, self.fit_intercept)
+                objective = Objective(self.rows, task, penalty, self.fit_intercept, shared=self._shared)
                 result, descent = yield from self._solve_afresh(objective, totals, start)
             start = settle_absent(result.theta, totals)
             results.append(result)

@@ -1,5 +1,6 @@
 """Builds preconditioners from sums over the rows."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -28,7 +29,10 @@ class Hessians:
         self.scale = 1 / np.where(spread > 0, spread, 1)
 
     def whole(self, position: Position, share: float) -> Whole:
-        gram, centre, scale, shift = self._gram(position, None, self.varying, share)
+        if position.task.n_scores == 1 and not position.point[:-1].any():
+            gram, centre, scale, shift = self._gram_at_null(position, share)
+        else:
+            gram, centre, scale, shift = self._gram(position, None, self.varying, share)
         gram = self._free_part(gram)
         if gram.ndim > 2:
             # Adding the same to every class costs no loss. Steps do not go that way, unless for
@@ -170,6 +174,18 @@ class Hessians:
             self.centre = self.centre.copy()
             self.centre[kept] = centre + far * shift / scale
         return gram, centre, scale, shift
+
+    def _gram_at_null(self, position: Position, share: float) -> tuple[Array, ...]:
+        """With no coefficients, all binary tasks on the same weights have one Hessian, to scale."""
+        objective, odds = self.objective, math.exp(-abs(position.point.item(-1)))
+        key = id(objective.rows), position.task.weight, share, self.float32
+        curvature = odds / (1 + odds) ** 2
+        if key not in objective.shared or not 1e-20 < min(curvature, objective.shared[key][0]):
+            parts = self._gram(position, None, self.varying, share)
+            objective.shared[key] = curvature, self.centre, *parts
+            return parts
+        known_curvature, self.centre, gram, *frame = objective.shared[key]
+        return gram * (curvature / known_curvature), *frame
 
     def _diagonal(
         self, position: Position, line: int, total: float, survey: bool
