@@ -26,7 +26,7 @@ static dense_tiles plan_tiles(const fl_matrix *X, fl_int n_vectors, uintptr_t *s
     /* Memory streams well only in pieces of 2 KB or more. If such a tile would not stay in the
      * L3 cache, it is read twice anyway, so the pieces may as well be long. */
     if (tiles.by_column && tiles.staged)
-        tiles.max_rows = most(16, least(512, (256 << 10) / row_bytes));
+        tiles.max_rows = most(most(16, least(64, (4 << 20) / row_bytes)), least(512, (256 << 10) / row_bytes));
     else if (tiles.by_column)
         tiles.max_rows = n_vectors > 16 ? 128 : (d > 4000 && n_vectors == 1 ? 16384 : 2048) / size;
     else if (n_vectors == 1) /* this tile and the next share the L1 cache */
@@ -65,9 +65,12 @@ static int fetch_tile(dense_tiles *tiles, fl_int first, fl_int n) {
         fl_int stride = fl_padded(set->length);
         for (fl_int i = 0; i < n_lines; i++) line[i] = (const char *)(tiles->copy + i * stride);
         if (tiles->by_column)
-            for (fl_int j = 0; j < n_lines; j++)
-                convert(tiles->copy + j * stride, data + first * row_stride + j * X->col_stride,
-                        X->dtype, row_stride, NULL, n);
+            for (fl_int j = 0; j < n_lines; j++) {
+                const char *piece = data + first * row_stride + j * X->col_stride;
+                if (j + 8 < n_lines && row_stride > 0 && n * row_stride <= 1024)
+                    prefetch_bytes(piece + 8 * X->col_stride, n * row_stride);
+                convert(tiles->copy + j * stride, piece, X->dtype, row_stride, NULL, n);
+            }
         else fault = copy_rows(X, first, first + n, tiles->copy, stride);
     } else if (X->index) {
         const int64_t *index = X->index + first;

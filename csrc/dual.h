@@ -60,75 +60,145 @@ INLINE double squared_norm(const fl_matrix *X, bool wide, bool float32, fl_int p
     return sum_lanes(sum);
 }
 
-/* Reads a row, a dense one into `row`, and stores its scores in z. */
-INLINE void dual_scores(const fl_dual *dual, fl_int k, fl_int position, double *row, double *z) {
-    const fl_matrix *X = &dual->X;
-    fl_int d = X->n_cols;
-    if (!X->indptr) {
-        copy_dense_rows(X, position, position + 1, row, d);
-        add_and_dot(row, -1, dual->centre, NULL, d);
-        for (fl_int c = 0; c < k; c++) z[c] = add_and_dot(row, 0, NULL, dual->coef + c * d, d);
-    } else if (k == 1) {
-        FOR_CSR_TYPES(dot_rows, X, position, position + 1, dual->coef, NULL, z);
-    } else {
-        FOR_CSR_TYPES(multiply_rows, X, position, position + 1, dual->coef, k, z);
+/* A dense row in place, or its copy if its values are not contiguous floats. */
+typedef struct {
+    const char *values, *next; /* `next` is prefetched, half in each use of the row */
+    bool narrow;
+} dense_row;
+
+INLINE dense_row read_row(const fl_matrix *X, fl_int position, double *copy) {
+    if (X->dtype > FL_F64 || X->col_stride != item_size(X->dtype)) {
+        copy_dense_rows(X, position, position + 1, copy, X->n_cols);
+        return (dense_row){(const char *)copy, (const char *)copy, false};
     }
-    for (fl_int c = 0; c < k; c++) z[c] += dual->intercept[c];
+    return (dense_row){X->data + row_at(X, position) * X->row_stride,
+                       X->data + row_at(X, least(position + 1, X->n_rows - 1)) * X->row_stride,
+                       X->dtype == FL_F32};
 }
 
-INLINE int sweep_rows(const fl_dual *dual, fl_int k, void *scratch, double *sums) {
+typedef enum { SQUARE, MULTIPLY, ADD } row_use;
+
+/* With x = row - centre, returns x . x or x . coef, or adds factor * x to coef. */
+INLINE double use_row_as(bool narrow, row_use use, const fl_dual *dual, dense_row row, double factor,
+                         double *restrict coef) {
+    const double *restrict centre = dual->centre;
+    fl_int d = dual->X.n_cols, pace = narrow ? 2 : 4, first = 0;
+    const char *next = row.next + (use == ADD) * d * pace;
+    vec sum[4] = {{0}, {0}, {0}, {0}};
+#define STEP(j, n, total)                                                                     \
+    do {                                                                                      \
+        vec x = load_line(row.values, j, n, narrow) - load_first(centre + j, n);              \
+        if (use == ADD) store_first(coef + j, mul_add(splat(factor), x, load_first(coef + j, n)), n); \
+        else total = mul_add(x, use == SQUARE ? x : load_first(coef + j, n), total);          \
+    } while (0)
+    for (; first + 4 * LANES <= d; first += 4 * LANES) {
+        __builtin_prefetch(next + first * pace, 0, 2);
+        UNROLL
+        for (int i = 0; i < 4; i++) STEP(first + i * LANES, LANES, sum[i]);
+    }
+    for (; first < d; first += LANES) STEP(first, d - first, sum[0]);
+#undef STEP
+    return sum_lanes((sum[0] + sum[1]) + (sum[2] + sum[3]));
+}
+
+#define USE_ROW(use, dual, row, ...)                            \
+    (row.narrow ? use_row_as(true, use, dual, row, __VA_ARGS__) \
+                : use_row_as(false, use, dual, row, __VA_ARGS__))
+
+/* A row that a group of problems visits together. */
+typedef struct {
+    fl_int position;
+    dense_row dense;
+    double norm; /* squared; negative until it is needed */
+} shared_row;
+
+/* Updates the dual of one row, given its products z with the coefficients. If the coefficients
+ * must follow, stores the multiples of the row to add to them in `change`, and returns true.
+ * `space` holds 2 padded lines. */
+INLINE bool visit_row(const fl_dual *dual, fl_int k, shared_row *row, double *z, double *change,
+                      double *space, int *fault) {
     const fl_matrix *X = &dual->X;
     const fl_problem *problem = dual->problem;
-    fl_int d = X->n_cols, line = fl_padded(k);
-    double *z = scratch, *p = z + line, *before = p + line, *change = before + line;
-    double *row = change + line;
-    for (fl_int position = 0; position < X->n_rows; position++) {
-        if (X->indptr && !sound_rows(X, position, position + 1)) return FL_BROKEN_CSR;
-        fl_int later = row_at(X, least(position + 12, X->n_rows - 1));
-        __builtin_prefetch(dual->logits + later * k), __builtin_prefetch(dual->norms + later);
-        fl_int i = row_at(X, position);
-        double y, weight, *u = dual->logits + i * k;
-        y = *column_values(&problem->labels, NULL, i, 1, &y);
-        weight = *column_values(&problem->weights, NULL, i, 1, &weight);
-        if (weight == 0 && dual->norms[i] >= 0) continue;
-        if (problem->positive >= 0) y = y == problem->positive;
-        if (k > 1 && !(y >= 0 && y < k)) return FL_NOT_FINITE;
-        fl_int label = k == 1 ? (y ? 0 : -1) : (fl_int)y;
+    fl_int i = row_at(X, row->position), later = row_at(X, least(row->position + 12, X->n_rows - 1));
+    __builtin_prefetch(dual->logits + later * k), __builtin_prefetch(dual->norms + later);
+    double y, weight, *u = dual->logits + i * k, *p = space, *before = p + fl_padded(k);
+    y = *column_values(&problem->labels, NULL, i, 1, &y);
+    weight = *column_values(&problem->weights, NULL, i, 1, &weight);
+    if (weight == 0 && dual->norms[i] >= 0) return false;
+    if (problem->positive >= 0) y = y == problem->positive;
+    if (k > 1 && !(y >= 0 && y < k)) return *fault = FL_NOT_FINITE, false;
+    fl_int label = k == 1 ? (y ? 0 : -1) : (fl_int)y;
 
-        dual_scores(dual, k, position, row, z);
-        double log_total = dual_probabilities(z, k, p),
-               loss = log_total - (label < 0 ? 0 : z[label]);
-        double gap = loss; /* the divergence of the row's dual probabilities from its scores' */
-        bool first_visit = dual->norms[i] < 0;
-        if (first_visit) {
-            dual->norms[i] = X->indptr ? FOR_CSR_TYPES(squared_norm, X, position)
-                                       : add_and_dot(row, 0, NULL, row, d);
-            for (fl_int c = 0; c < k; c++) u[c] = z[c], before[c] = c == label;
-        } else {
-            gap = log_total - dual_probabilities(u, k, p);
-            for (fl_int c = 0; c < k; c++) gap += (before[c] = p[c]) * (u[c] - z[c]);
-        }
-        sums[0] += weight * loss;
-        sums[1] += weight * gap;
-
-        if (first_visit || weight * gap > dual->negligible) {
-            double rate = weight / dual->l2;
-            dual_solve(z, before, rate * (dual->norms[i] + dual->bias), k, u, p, change);
-            for (fl_int c = 0; c < k; c++) {
-                change[c] = rate * (before[c] - p[c]);
-                dual->intercept[c] += dual->bias * change[c];
-                if (!X->indptr) add_and_dot(dual->coef + c * d, change[c], row, NULL, d);
-            }
-            if (X->indptr)
-                add_sparse_rows(X, position, position + 1, change, k, (span){0, d}, dual->coef);
-        }
-        for (fl_int c = 0; c < k; c++) sums[2 + c] += weight * (p[c] - (c == label));
+    for (fl_int c = 0; c < k; c++) z[c] += dual->intercept[c];
+    double log_total = dual_probabilities(z, k, p), loss = log_total - (label < 0 ? 0 : z[label]);
+    double gap = loss; /* the divergence of the row's dual probabilities from its scores' */
+    bool first_visit = dual->norms[i] < 0;
+    if (first_visit) {
+        if (row->norm < 0)
+            row->norm = X->indptr ? FOR_CSR_TYPES(squared_norm, X, row->position)
+                                  : USE_ROW(SQUARE, dual, row->dense, 0, NULL);
+        dual->norms[i] = row->norm;
+        for (fl_int c = 0; c < k; c++) u[c] = z[c], before[c] = c == label;
+    } else {
+        gap = log_total - dual_probabilities(u, k, p);
+        for (fl_int c = 0; c < k; c++) gap += (before[c] = p[c]) * (u[c] - z[c]);
     }
-    return 0;
+    dual->sums[0] += weight * loss;
+    dual->sums[1] += weight * gap;
+
+    bool moves = first_visit || weight * gap > dual->negligible;
+    if (moves) {
+        double rate = weight / dual->l2;
+        dual_solve(z, before, rate * (dual->norms[i] + dual->bias), k, u, p, change);
+        for (fl_int c = 0; c < k; c++) {
+            change[c] = rate * (before[c] - p[c]);
+            dual->intercept[c] += dual->bias * change[c];
+        }
+    }
+    for (fl_int c = 0; c < k; c++) dual->sums[2 + c] += weight * (p[c] - (c == label));
+    return moves;
 }
 
-/* `scratch` holds n_cols values if X is dense, and 4 padded lines of n_scores. */
-static int dual_sweep(const fl_dual *dual, void *scratch, double *sums) {
-    fl_int k = dual->problem->n_scores;
-    return k == 1 ? sweep_rows(dual, 1, scratch, sums) : sweep_rows(dual, k, scratch, sums);
+/* `coef` has the k scores of each of the problems, side by side. */
+INLINE int sweep_rows(const fl_dual *duals, fl_int n_duals, fl_int k, double *coef, double *scratch) {
+    const fl_matrix *X = &duals->X;
+    fl_int d = X->n_cols, width = n_duals * k, line = fl_padded(width);
+    double *z = scratch, *change = z + line, *space = change + line;
+    int fault = 0;
+    for (fl_int i = 0; i < X->n_rows && !fault; i++) {
+        shared_row row = {.position = i, .norm = -1};
+        if (!X->indptr) {
+            row.dense = read_row(X, i, space + 2 * line);
+            for (fl_int c = 0; c < k; c++) z[c] = USE_ROW(MULTIPLY, duals, row.dense, 0, coef + c * d);
+        } else if (!sound_rows(X, i, i + 1)) {
+            return FL_BROKEN_CSR;
+        } else if (width == 1) {
+            FOR_CSR_TYPES(dot_rows, X, i, i + 1, coef, NULL, z);
+        } else {
+            multiply_sparse_rows(X, i, i + 1, coef, width, z);
+        }
+        bool moves = false;
+        memset(change, 0, width * sizeof *change);
+        for (fl_int p = 0; p < n_duals; p++)
+            moves |= visit_row(duals + p, k, &row, z + p * k, change + p * k, space, &fault);
+        if (moves && X->indptr) add_sparse_rows(X, i, i + 1, change, width, (span){0, d}, coef);
+        for (fl_int c = 0; moves && !X->indptr && c < k; c++)
+            USE_ROW(ADD, duals, row.dense, change[c], coef + c * d);
+    }
+    return fault;
+}
+
+/* Several problems must be binary, on CSR rows. Their coefficients are interleaved for the sweep,
+ * so that one cache line serves them all. */
+static int dual_sweep(const fl_dual *duals, fl_int n_duals, void *scratch) {
+    fl_int k = duals->problem->n_scores, d = duals->X.n_cols;
+    if (k > 1) return sweep_rows(duals, 1, k, duals->coef, scratch);
+    if (n_duals == 1) return sweep_rows(duals, 1, 1, duals->coef, scratch);
+    double *coef = (double *)scratch + 4 * fl_padded(n_duals);
+    for (fl_int j = 0; j < d; j++)
+        for (fl_int p = 0; p < n_duals; p++) coef[j * n_duals + p] = duals[p].coef[j];
+    int fault = sweep_rows(duals, n_duals, 1, coef, scratch);
+    for (fl_int j = 0; j < d; j++)
+        for (fl_int p = 0; p < n_duals; p++) duals[p].coef[j] = coef[j * n_duals + p];
+    return fault;
 }

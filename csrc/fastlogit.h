@@ -141,6 +141,7 @@ typedef struct {
     double *coef;         /* dense: (n_scores, n_cols). CSR: (n_cols, n_scores) */
     double *intercept, *logits;
     double *norms; /* squared; negative until a row's first visit */
+    double *sums;  /* a sweep adds the loss, the duality gap, and then each score's residuals */
 } fl_dual;
 
 /* The state of SGD for a run of coefficients, each array padded. update.h has the rules. */
@@ -183,8 +184,9 @@ typedef struct {
     fl_int (*compact)(const fl_matrix *X, fl_int first, fl_int last, fl_compact *out);
     fl_int (*survey_scratch)(const fl_survey *survey);
     int (*survey)(const fl_survey *survey, fl_int first, fl_int last, void *scratch, void *out);
-    /* Adds to `sums` the loss, the duality gap, and then each score's residuals. */
-    int (*dual_sweep)(const fl_dual *dual, void *scratch, double *sums);
+    /* `scratch` holds 4 padded lines of all scores, then n_cols values for each problem if they
+     * are several or X is dense. */
+    int (*dual_sweep)(const fl_dual *duals, fl_int n_duals, void *scratch);
     /* Stores the sum, the least and the greatest; the sum is NaN if any value is. */
     void (*summarise)(const fl_column *values, fl_int first, fl_int last, double out[3]);
     double (*add_and_dot)(double *y, double a, const double *x, const double *z, fl_int n);

@@ -50,7 +50,7 @@ static int score_tile(workspace *work, fl_int first, fl_int n, prefetch_share sh
         if (k == 1) {
             FOR_CSR_TYPES(dot_rows, &pass->X, first, first + n, pass->coef, work->wanted, scores);
         } else {
-            FOR_CSR_TYPES(multiply_rows, &pass->X, first, first + n, pass->coef, k, work->by_row);
+            multiply_sparse_rows(&pass->X, first, first + n, pass->coef, k, work->by_row);
             transpose(work->by_row, fl_padded(k), n, k, scores, stride);
         }
 #endif

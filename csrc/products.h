@@ -186,6 +186,9 @@ static void add_panel(const line_set *set, const real *factors, fl_int per_out, 
                       fl_int n_out, real *out, fl_int out_stride) {
     for (fl_int j = 0; j < set->length;) {
         bool whole = j + 2 * LANES <= set->length;
+        for (fl_int i = 0; set->spills && i < set->n_lines; i++)
+            for (int at = 0; at < 2 * FL_VECTOR_BYTES; at += 64)
+                __builtin_prefetch(set->ahead[i] + j * sizeof(real) + at, 0, 2);
         for (fl_int c = 0, size; c < n_out; c += size) {
 #define CASE(n_block)                                                                       \
     case n_block:                                                                           \
@@ -218,10 +221,14 @@ static void add_lines(line_set set, prefetch_share share, const real *factors, f
 #undef CALL
         return;
     }
-    enum { DEPTH = 256 }; /* lines taken together, so that a strip of them stays in the cache */
-    for (fl_int i = 0; i < set.n_lines; i += DEPTH) {
-        line_set part = {
-            .line = set.line + i, .n_lines = least(DEPTH, set.n_lines - i), .length = set.length};
+    /* Lines are taken together so that a strip of them stays in the cache; only a few if they
+     * come from memory, and the next few are then prefetched. */
+    for (fl_int i = 0, depth = set.spills ? 16 : 256; i < set.n_lines; i += depth) {
+        line_set part = {.line = set.line + i,
+                         .ahead = set.line + i + depth,
+                         .n_lines = least(depth, set.n_lines - i),
+                         .length = set.length,
+                         .spills = set.spills && i + 2 * depth <= set.n_lines};
         for (fl_int c = 0, size; c < n_out; c += size) {
             size = next_block(n_out - c, PANEL);
             add_panel(&part, factors + c * stride + i, stride, 1, size, out + c * out_stride,

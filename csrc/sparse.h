@@ -111,55 +111,44 @@ INLINE void add_scaled(double *restrict out, double value, const double *restric
         if (c + rest < k) out[c + rest] += value * line[c + rest];
 }
 
-/* With a few scores, a row's sums or residuals stay in registers. This calls
- * function(..., k) with k as a constant and returns, if k is from 2 to FEW_SCORES. */
+/* Scores are taken up to 8 at a time, which keeps a row's sums or residuals in registers.
+ * This calls function(..., c, n) for each such block [c, c + n), with n as a constant. */
 enum { FEW_SCORES = 8 };
-#define RETURN_IF_FEW(k, function, ...)                 \
-    switch (k) {                                        \
-        case 2: function(__VA_ARGS__, 2); return;       \
-        case 3: function(__VA_ARGS__, 3); return;       \
-        case 4: function(__VA_ARGS__, 4); return;       \
-        case 5: function(__VA_ARGS__, 5); return;       \
-        case 6: function(__VA_ARGS__, 6); return;       \
-        case 7: function(__VA_ARGS__, 7); return;       \
-        case 8: function(__VA_ARGS__, 8); return;       \
-    }
+#define BY_FEW(k, function, ...)                             \
+    for (fl_int c = 0; c < (k); c += FEW_SCORES)             \
+        switch ((k) - c) {                                   \
+        case 1: function(__VA_ARGS__, c, 1); break;          \
+        case 2: function(__VA_ARGS__, c, 2); break;          \
+        case 3: function(__VA_ARGS__, c, 3); break;          \
+        case 4: function(__VA_ARGS__, c, 4); break;          \
+        case 5: function(__VA_ARGS__, c, 5); break;          \
+        case 6: function(__VA_ARGS__, c, 6); break;          \
+        case 7: function(__VA_ARGS__, c, 7); break;          \
+        default: function(__VA_ARGS__, c, FEW_SCORES); break; \
+        }
 
-INLINE void multiply_by_few(const fl_matrix *matrix, bool wide, bool float32, fl_int first,
-                            fl_int last, const double *coef, double *restrict out, int k) {
-    const fl_matrix copy = *matrix, *X = &copy;
-    for (fl_int i = first; i < last; i++, out += FL_PAD) {
-        double sum[FEW_SCORES] = {0};
-        for (span row = row_span(X, wide, i); row.start < row.end; row.start++)
-            add_scaled(sum, value_at(X, float32, row.start),
-                       coef + k * integer_at(X->indices, wide, row.start), k);
-        memcpy(out, sum, k * sizeof *out);
+INLINE void multiply_by_few(const fl_matrix *X, bool wide, bool float32, span row,
+                            const double *coef, fl_int k, double *restrict out, fl_int c, int n) {
+    double sum[FEW_SCORES] = {0};
+    for (fl_int at = row.start; at < row.end; at++) {
+        const double *line = coef + k * integer_at(X->indices, wide, at) + c;
+        if (c + n < k) __builtin_prefetch(line + 2 * FEW_SCORES - 1); /* for the next block */
+        add_scaled(sum, value_at(X, float32, at), line, n);
     }
+    memcpy(out + c, sum, n * sizeof *out);
 }
 
-/* out[i] = row i @ coef for k scores, in padded lines. The lines of coef are the dense operand. */
-INLINE void multiply_rows(const fl_matrix *X, bool wide, bool float32, fl_int first, fl_int last,
-                          const double *coef, fl_int k, double *out) {
-    RETURN_IF_FEW(k, multiply_by_few, X, wide, float32, first, last, coef, out)
-    fl_int checked = row_span(X, wide, last - 1).end;
-    memset(out, 0, (last - first) * fl_padded(k) * sizeof *out);
-    for (fl_int i = first; i < last; i++, out += fl_padded(k)) {
-        span row = row_span(X, wide, i);
-        fl_int horizon = (X->index ? row.end : checked) - 1;
-        for (fl_int at = row.start; at < row.end; at += 4) {
-            const char *lines[4];
-            lookahead ahead = {.pace = sizeof *coef, .count = 4};
-            double values[4];
-            UNROLL
-            for (int n = 0; n < 4; n++) {
-                fl_int here = least(at + n, row.end - 1), later = least(at + n + 12, horizon);
-                lines[n] = (const char *)(coef + k * integer_at(X->indices, wide, here));
-                ahead.start[n] = (const char *)(coef + k * integer_at(X->indices, wide, later));
-                values[n] = at + n < row.end ? value_at(X, float32, here) : 0;
-            }
-            add_four(lines, ahead, false, k, values, out);
-        }
-    }
+/* out[i] = row i @ coef for k scores, in padded lines. */
+INLINE void multiply_rows(const fl_matrix *matrix, bool wide, bool float32, fl_int first,
+                          fl_int last, const double *coef, fl_int k, double *out) {
+    const fl_matrix copy = *matrix, *X = &copy;
+    for (fl_int i = first; i < last; i++, out += fl_padded(k))
+        BY_FEW(k, multiply_by_few, X, wide, float32, row_span(X, wide, i), coef, k, out)
+}
+
+static void multiply_sparse_rows(const fl_matrix *X, fl_int first, fl_int last, const double *coef,
+                                 fl_int k, double *out) {
+    FOR_CSR_TYPES(multiply_rows, X, first, last, coef, k, out);
 }
 
 /* gradient += rows' @ residuals, for one score. */
@@ -183,43 +172,40 @@ INLINE void add_rows(const fl_matrix *matrix, bool wide, bool float32, fl_int fi
     }
 }
 
-INLINE void add_rows_of_few(const fl_matrix *matrix, bool wide, bool float32, fl_int first,
-                            fl_int last, const double *residuals, double *restrict gradient,
-                            int k) {
-    const fl_matrix copy = *matrix, *X = &copy;
-    for (fl_int i = first; i < last; i++, residuals += k) {
-        double own[FEW_SCORES];
-        memcpy(own, residuals, k * sizeof *own);
-        for (span row = row_span(X, wide, i); row.start < row.end; row.start++)
-            add_scaled(gradient + k * integer_at(X->indices, wide, row.start),
-                       value_at(X, float32, row.start), own, k);
+/* Adds a row's entries number kept[0:n_kept], or the first n_kept, for a block of scores. */
+INLINE void add_for_few(const fl_matrix *X, bool wide, bool float32, fl_int start,
+                        const int16_t *kept, fl_int n_kept, const double *residuals, fl_int k,
+                        double *restrict gradient, fl_int c, int n) {
+    double own[FEW_SCORES];
+    memcpy(own, residuals + c, n * sizeof *own);
+    for (fl_int m = 0; m < n_kept; m++) {
+        fl_int at = start + (kept ? kept[m] : m);
+        double *line = gradient + k * integer_at(X->indices, wide, at) + c;
+        if (c + n < k) __builtin_prefetch(line + 2 * FEW_SCORES - 1);
+        add_scaled(line, value_at(X, float32, at), own, n);
     }
 }
 
 /* The same for k scores, and only for the columns in `stripe`, so threads can share a gradient. */
-INLINE void add_rows_in_stripe(const fl_matrix *X, bool wide, bool float32, fl_int first,
+INLINE void add_rows_in_stripe(const fl_matrix *matrix, bool wide, bool float32, fl_int first,
                                fl_int last, const double *residuals, fl_int k, span stripe,
                                double *restrict gradient) {
-    enum { BATCH = 256, AHEAD = 8 };
-    if (stripe.end - stripe.start == X->n_cols)
-        RETURN_IF_FEW(k, add_rows_of_few, X, wide, float32, first, last, residuals, gradient)
+    enum { BATCH = 256 };
+    const fl_matrix copy = *matrix, *X = &copy;
     for (fl_int i = first; i < last; i++, residuals += k)
         for (span row = row_span(X, wide, i); row.start < row.end; row.start += BATCH) {
-            fl_int kept[BATCH], n = 0;
-            for (fl_int at = row.start; at < least(row.start + BATCH, row.end); at++) {
-                fl_int column = integer_at(X->indices, wide, at);
-                kept[n] = at;
-                n += (column >= stripe.start) & (column < stripe.end);
+            fl_int size = least(BATCH, row.end - row.start), n_kept = 0;
+            if (stripe.end - stripe.start == X->n_cols) {
+                BY_FEW(k, add_for_few, X, wide, float32, row.start, NULL, size, residuals, k, gradient)
+                continue;
             }
-            for (fl_int m = -AHEAD; m < n; m++) {
-                if (m + AHEAD < n)
-                    prefetch_bytes(
-                        (char *)(gradient + k * integer_at(X->indices, wide, kept[m + AHEAD])),
-                        8 * k);
-                if (m >= 0)
-                    add_scaled(gradient + k * integer_at(X->indices, wide, kept[m]),
-                               value_at(X, float32, kept[m]), residuals, k);
+            int16_t kept[BATCH];
+            for (fl_int m = 0; m < size; m++) {
+                fl_int column = integer_at(X->indices, wide, row.start + m);
+                kept[n_kept] = m;
+                n_kept += (column >= stripe.start) & (column < stripe.end);
             }
+            BY_FEW(k, add_for_few, X, wide, float32, row.start, kept, n_kept, residuals, k, gradient)
         }
 }
 

@@ -199,7 +199,8 @@ static void check_dual(const example *e) {
                     .coef = ZEROS(double, k * d), .intercept = ZEROS(double, k),
                     .logits = ZEROS(double, n * k), .norms = RANDOM(double, n, -1, -1)};
     void *scratch = SCRATCH((d + 4 * fl_padded(k)) * sizeof(double));
-    FOR(sweep, 2) EQUAL(FL_TABLE.dual_sweep(&dual, scratch, ZEROS(double, 2 + k)), 0);
+    dual.sums = ZEROS(double, 2 + k);
+    FOR(sweep, 2) EQUAL(FL_TABLE.dual_sweep(&dual, 1, scratch), 0);
     example after = *e;
     after.p = ZEROS(double, n * k);
     FOR(i, n) plain_loss(dual.logits + source_row(e, i) * k, k, 0, after.p + i * k);

@@ -97,6 +97,7 @@ cdef extern from "fastlogit.h" nogil:
         double *intercept
         double *logits
         double *norms
+        double *sums
 
     ctypedef struct fl_coordinates:
         double *dual
@@ -130,7 +131,7 @@ cdef extern from "fastlogit.h" nogil:
         fl_int (*compact)(const fl_matrix *, fl_int, fl_int, fl_compact *) noexcept nogil
         fl_int (*survey_scratch)(const fl_survey *) noexcept nogil
         int (*survey)(const fl_survey *, fl_int, fl_int, void *, void *) noexcept nogil
-        int (*dual_sweep)(const fl_dual *, void *, double *) noexcept nogil
+        int (*dual_sweep)(const fl_dual *, fl_int, void *) noexcept nogil
         void (*summarise)(const fl_column *, fl_int, fl_int, double *) noexcept nogil
         double (*add_and_dot)(double *, double, const double *, const double *,
                               fl_int) noexcept nogil

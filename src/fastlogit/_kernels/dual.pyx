@@ -9,14 +9,30 @@ from fastlogit._kernels.runtime cimport reals, run
 
 cnp.import_array()
 
-cdef struct Sweep:
-    fl_dual dual
-    double *sums
+cdef enum:
+    MAX_GROUP = 8  # problems whose coefficients fill a cache line
+
+cdef struct Job:
+    fl_dual *duals
+    fl_int n_duals, n_groups
 
 
-cdef int sweep_task(void *sweeps, fl_int task, char *scratch) noexcept nogil:
-    cdef Sweep *sweep = <Sweep *>sweeps + task
-    return reals(False).dual_sweep(&sweep.dual, scratch, sweep.sums)
+cdef int sweep_group(void *pointer, fl_int group, char *scratch) noexcept nogil:
+    cdef Job *job = <Job *>pointer
+    cdef fl_int first = job.n_duals * group // job.n_groups
+    cdef fl_int last = job.n_duals * (group + 1) // job.n_groups
+    return reals(False).dual_sweep(job.duals + first, last - first, scratch)
+
+
+cdef fl_int count_groups(Matrix X, Problems problems) noexcept:
+    """Binary problems on sparse rows share a sweep, if it repays interleaving their coefficients."""
+    cdef fl_int n_groups = 2
+    if (problems.count <= 2 or problems.n_scores > problems.count or X.view.indptr == NULL
+            or X.n_values() < 4 * X.view.n_cols):
+        return problems.count
+    while MAX_GROUP * n_groups < problems.count:
+        n_groups *= 2
+    return n_groups
 
 
 def sweep(Matrix X not None, Problems problems not None, list duals not None):
@@ -24,28 +40,30 @@ def sweep(Matrix X not None, Problems problems not None, list duals not None):
 
     Returns for each the loss, the duality gap, and then each score's sum of residuals.
     """
-    cdef fl_int n = X.n_source_rows, d = X.view.n_cols, k, i, widest = 1
+    cdef fl_int n = X.n_source_rows, d = X.view.n_cols, k, i, size, copies, widest = 1
     cdef list results = []
     cdef cnp.ndarray sums
-    cdef Sweep *sweeps = <Sweep *>malloc(problems.count * sizeof(Sweep))
-    if sweeps == NULL:
+    cdef Job job = Job(<fl_dual *>malloc(problems.count * sizeof(fl_dual)), problems.count,
+                       count_groups(X, problems))
+    if job.duals == NULL:
         raise MemoryError()
     try:
         for i in range(problems.count):
             dual, k = duals[i], problems.items[i].n_scores
-            sums, widest = empty(1, 2 + k, cnp.NPY_DOUBLE), max(widest, k)
+            sums, widest = empty(1, 10 + k, cnp.NPY_DOUBLE), max(widest, k)  # a cache line apart
             memset(sums.data, 0, (2 + k) * sizeof(double))
-            results.append(sums[0])
-            sweeps[i].sums = <double *>sums.data
-            sweeps[i].dual = fl_dual(
+            results.append(sums[0, :2 + k])
+            job.duals[i] = fl_dual(
                 X.view, problems.items + i, dual.l2, dual.bias, dual.negligible,
                 <double *>address(dual.centre, cnp.NPY_DOUBLE, d),
                 <double *>address(dual.coef, cnp.NPY_DOUBLE, d * k),
                 <double *>address(dual.intercept, cnp.NPY_DOUBLE, k),
                 <double *>address(dual.logits, cnp.NPY_DOUBLE, n * k),
-                <double *>address(dual.norms, cnp.NPY_DOUBLE, n))
-        raise_faults(run(sweep_task, sweeps, problems.count, X.work(problems.n_scores),
-                         8 * (4 * fl_padded(widest) + (0 if X.view.indptr else d))))
+                <double *>address(dual.norms, cnp.NPY_DOUBLE, n), <double *>sums.data)
+        size = (job.n_duals + job.n_groups - 1) // job.n_groups
+        copies = size if size > 1 or X.view.indptr == NULL else 0
+        raise_faults(run(sweep_group, &job, job.n_groups, X.work(problems.n_scores),
+                         8 * (4 * fl_padded(widest * size) + copies * d)))
     finally:
-        free(sweeps)
+        free(job.duals)
     return results

@@ -113,7 +113,8 @@ cdef cnp.ndarray sparse_gradient(Job *job, Matrix X, double work, fl_int scratch
     cdef fl_int d = X.view.n_cols, k = job.scores.n_scores
     cdef cnp.ndarray residuals
     job.gradient_size = (d + 1) * k
-    job.n_groups = chunks_for(work, min(<double>job.n_chunks, X.n_values() / (4.0 * d * k)))
+    cdef double per_coef = X.n_values() / (<double>d * k)
+    job.n_groups = chunks_for(work, min(<double>job.n_chunks, max(per_coef / 4, 2 * (per_coef > 1))))
     cdef cnp.ndarray parts = empty(job.n_groups * (d + 1), k, cnp.NPY_DOUBLE)
     job.out = <double *>parts.data
     job.n_stripes = threads_for(work) // job.n_groups

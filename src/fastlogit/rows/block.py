@@ -49,7 +49,8 @@ class Block:
     def layout(self) -> Layout:
         sparse = self.matrix.sparse
         narrow = not sparse and np.can_cast(self.X.dtype, np.float32)
-        return Layout(*self.matrix.shape, self.matrix.n_values(), sparse, narrow)
+        by_column = not sparse and abs(self.X.strides[1]) > max(64, abs(self.X.strides[0]))
+        return Layout(*self.matrix.shape, self.matrix.n_values(), sparse, narrow, by_column)
 
     def sum(self, operation: Callable[..., T], *args: Any) -> T:
         try:

@@ -23,6 +23,7 @@ class Layout(NamedTuple):
     n_values: float  # stored entries
     sparse: bool
     narrow: bool  # dense, and float32 holds its values exactly
+    by_column: bool = False  # dense, with the values of a row far apart
     latency: float = 0.0  # microseconds that any operation takes, however few rows it reads
 
 

@@ -37,7 +37,7 @@ def ascend(
         bias,
         centre,
         coef,
-        intercept.copy(),
+        np.pad(intercept, 8)[8:-8],  # on cache lines of its own, as other threads write theirs
         np.empty((n_rows, k)),
         np.full(n_rows, -1.0),
     )

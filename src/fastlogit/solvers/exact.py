@@ -164,6 +164,7 @@ class Solver:
     def _suits_dual(self, objective: Objective) -> bool:
         (n_rows, n_cols, *_), (l1, l2) = self.rows.layout, objective.penalty
         wide = n_cols >= max(1000, 2 * n_rows) and n_rows * n_cols**2 > SMALL
+        wide = wide and not self.rows.layout.by_column  # single rows would be slow to read
         if l1 or not (l2 and wide and self.tol >= 1e-12 and isinstance(self.rows, Block)):
             return False
         return 0 < self._row_norms[1] < 1e100
