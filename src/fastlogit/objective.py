@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from fastlogit._kernels.vectors import add, dot
 from fastlogit.rows.block import Block
 from fastlogit.rows.interface import Rows, Task
-from fastlogit.rows.requests import Dual, Position
+from fastlogit.rows.requests import Dual, Position, UnusualRows
 
 T = TypeVar("T")
 Array = NDArray[Any]
@@ -64,12 +64,15 @@ class Objective:
     scores: Array | None = None
     precise: bool = True
     pooled: bool = False
+    unchecked: bool = False  # no survey has ruled out NaN or huge values
     shared: dict[Any, Any] = field(default_factory=dict)  # with other objectives on the same rows
 
     def evaluate(self, theta: Array) -> Steps[Evaluation]:
         position = Position(self.task, self.expand(theta), self.precise, self.pooled)
         sums, gradient = yield self.rows, position
         gradient, coef = self.restrict(gradient), theta[:-1]
+        if self.unchecked and not dot(gradient, gradient) < 1e50:
+            raise UnusualRows
         if self.penalty.l2:
             add(gradient[:-1], self.penalty.l2, coef)
         if not self.fit_intercept:

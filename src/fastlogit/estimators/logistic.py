@@ -48,7 +48,7 @@ class ExactClassifier(LinearClassifier):
         report_fit: Callable[[], object] = lambda: None,
     ) -> Steps[list[Result]]:
         """A result for each of some rising values of C."""
-        penalties = (penalty.times(min(1e200, 1 / max(C * problem.unit, 1e-200))) for C in Cs)
+        penalties = [penalty.times(min(1e200, 1 / max(C * problem.unit, 1e-200))) for C in Cs]
         return solver.solve(problem.task, problem.totals, penalties, start, report_fit)
 
     def _adopt_results(

@@ -25,7 +25,7 @@ from fastlogit.objective import Array
 from fastlogit.rows.block import Block
 from fastlogit.rows.inputs import as_array, check_weights, is_dask
 from fastlogit.solvers import sgd
-from fastlogit.solvers.exact import settle_absent
+from fastlogit.solvers.starts import settle_absent
 from fastlogit.solvers.result import Stop
 
 TOL = parameters.either(parameters.NOT_NEGATIVE, parameters.NONE)

@@ -14,7 +14,7 @@ from fastlogit.rows import derive
 from fastlogit.rows.block import Block
 from fastlogit.rows.inputs import check_weights, is_dask
 from fastlogit.rows.interface import Rows, Task
-from fastlogit.solvers.exact import others
+from fastlogit.solvers.starts import others
 
 
 class Data(NamedTuple):

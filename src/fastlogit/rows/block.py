@@ -52,6 +52,10 @@ class Block:
         by_column = not sparse and abs(self.X.strides[1]) > max(64, abs(self.X.strides[0]))
         return Layout(*self.matrix.shape, self.matrix.n_values(), sparse, narrow, by_column)
 
+    @cached_property
+    def _zeros(self) -> Array:
+        return np.zeros(self.matrix.shape[0], np.float32)
+
     def sum(self, operation: Callable[..., T], *args: Any) -> T:
         try:
             return operation(self, *args)
@@ -104,7 +108,7 @@ class Block:
     def norms_by(self, metric: Metric | None) -> Array:
         """Each row's squared norm, kept from the last survey if that used the same metric."""
         if metric is None:
-            return np.zeros(self.matrix.shape[0], np.float32)
+            return self._zeros
         known = self._norms and (
             self._norms[0] is metric or np.array_equal(self._norms[0].precision, metric.precision)
         )

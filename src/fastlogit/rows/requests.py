@@ -1,5 +1,6 @@
 """What solvers send with an operation: where to evaluate, and in which coordinates."""
 
+import math
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -52,6 +53,11 @@ class Metric(NamedTuple):
     centre: Array
     precision: Array
     cap: float
+    limit: float = math.inf  # if finite, no row is expected beyond it, so none is looked for
+
+
+class UnusualRows(Exception):
+    """X holds rows unlike the few from which its columns were judged."""
 
 
 class Frame(NamedTuple):

@@ -11,7 +11,7 @@ from fastlogit._kernels.passes import Link
 from fastlogit._kernels.transpose import gather_columns
 from fastlogit.rows.block import Block
 from fastlogit.rows.interface import Task
-from fastlogit.rows.requests import Array, Frame, Metric, Position
+from fastlogit.rows.requests import Array, Frame, Metric, Position, UnusualRows
 
 MIN_SAMPLE = 8  # rows to aim for, however small the share
 FADING = 0.3  # a change of score that can take a quarter of a row's curvature away
@@ -66,12 +66,16 @@ def _sample(
     curvature = (
         curvatures.sum(axis=0) if score is None and len(curvatures) > 1 else curvatures[score or 0]
     )
+    unchecked = metric is not None and metric.limit < np.inf
     if share >= 1:
-        return block, curvature, np.ones(len(curvature))
-    positions, boosts = moments.sample(
-        curvature, block.norms_by(metric), max(share * len(curvature), MIN_SAMPLE)
-    )
-    return block.subset(positions), curvature[positions], boosts
+        rows, boosts = block, np.ones(len(curvature))
+    else:
+        norms = block.norms_by(None if unchecked else metric)
+        positions, boosts = moments.sample(curvature, norms, max(share * len(curvature), MIN_SAMPLE))
+        rows, curvature = block.subset(positions), curvature[positions]
+    if unchecked and not rows.norms_by(metric).max(initial=0) <= metric.limit:
+        raise UnusualRows
+    return rows, curvature, boosts
 
 
 def _boosted(block: Block, task: Task, boosts: Array) -> Array:

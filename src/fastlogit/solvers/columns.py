@@ -50,23 +50,43 @@ def mean_and_scatter(
 
 def survey_columns(rows: Rows) -> Columns:
     """Raises NotFinite if X holds a NaN, an infinity, or values too large to square."""
-    layout = rows.layout
-    if layout.sparse and layout.n_cols > WIDE:
+    if rows.layout.sparse and rows.layout.n_cols > WIDE:
         return _survey(rows, _stored_throughout(rows), None)
-    preview = rows.map(
-        derive.thinned,
-        max(1, layout.n_rows // (PREVIEW if layout.n_rows > 4 * PREVIEW else PREVIEW // 4)),
-    )
-    columns = _survey(preview, preview.sum(Block.first_row)[0], None)
-    # Entries that the preview never saw are rare, so their rows matter. The cap stands in for
-    # their unknown scale.
-    cap = preview.layout.n_rows
-    precision = np.full(layout.n_cols, 1e300)
-    np.divide(1, columns.variance, out=precision, where=columns.variance > 1e-300)
-    metric = Metric(columns.centre, precision, cap)
-    if cap < layout.n_rows:
+    preview, columns, metric = _preview(rows)
+    if preview.layout.n_rows < rows.layout.n_rows:
         columns = _survey(rows, columns.centre, metric)
     return columns._replace(metric=metric)
+
+
+def glance_at_columns(rows: Rows) -> Columns | None:
+    """Columns as a few rows show them, if all vary there and no row stands out.
+
+    A fit on many tall, dense rows takes so few passes that the survey is worth saving. Whoever
+    relies on a glance must expect UnusualRows.
+    """
+    layout = rows.layout
+    if layout.sparse or layout.latency or layout.n_rows < max(200 * layout.n_cols, 32 * PREVIEW):
+        return None
+    try:
+        preview, columns, metric = _preview(rows)
+    except ValueError:  # it is for the survey to say what is wrong
+        return None
+    limit = 25.0 * layout.n_cols + 100  # a row of normal values has a norm near n_cols
+    if not columns.variance.all() or preview.sum(Block.norms_by, metric).max() > limit / 2:
+        return None
+    return columns._replace(metric=metric._replace(limit=limit))
+
+
+def _preview(rows: Rows) -> tuple[Rows, Columns, Metric]:
+    n_rows, n_cols, *_ = rows.layout
+    size = PREVIEW if n_rows > 4 * PREVIEW else PREVIEW // 4
+    preview = rows.map(derive.thinned, max(1, n_rows // size))
+    columns = _survey(preview, preview.sum(Block.first_row)[0], None)
+    precision = np.full(n_cols, 1e300)
+    np.divide(1, columns.variance, out=precision, where=columns.variance > 1e-300)
+    # Entries that the preview never saw are rare, so their rows matter. The cap stands in for
+    # their unknown scale.
+    return preview, columns, Metric(columns.centre, precision, preview.layout.n_rows)
 
 
 def _stored_throughout(rows: Rows) -> Array:

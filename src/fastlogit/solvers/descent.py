@@ -36,6 +36,7 @@ class Run:
     values: list[float]
     gaps: list[float]  # as predicted at each point
     confirmed: float = np.inf  # the last gap that a fresh, whole Hessian put within tol
+    n_stuck: int = 0  # how often that gap has failed to shrink
 
     @property
     def is_spent(self) -> bool:
@@ -96,7 +97,7 @@ class Descent:
         objective, curvature = self.objective, self.curvature
         run = Run(max(tol, ROUNDING), aim, max_iter, [here.value], [])
         floor = (UNDERFLOW if any(objective.penalty) else SEPARATED) * min(1, self.null_value)
-        stop = None
+        stop, lowest = None, here
         while stop is None:
             if here.value < floor:
                 stop = Stop.SEPARATION
@@ -120,7 +121,7 @@ class Descent:
             elif stop is not None and not self._moves_zeros(here, step):
                 break
             elif (there := (yield from self._advance(here, step, gap))) is not None:
-                here = there
+                here, lowest = there, min(there, lowest, key=lambda point: point.value)
                 run.values.append(here.value)
                 report()
             elif stop is None and not (objective.precise and curvature.is_fresh(here)):
@@ -134,7 +135,8 @@ class Descent:
                 sure = bound <= run.tol or abs(gap) < ROUNDING
                 sure = sure or (small and not curvature.is_fading(here, step))
                 stop = Stop.CONVERGED if sure else Stop.ROUNDING
-        self.end = here
+        # Under a huge offset, scores round so coarsely that the last steps hop around the optimum.
+        self.end = here = lowest if lowest.value < here.value * (1 - 10 * ROUNDING) and run.n_stuck else here
         return Result(here.theta, stop, run.values[1:] or run.values)
 
     def can_follow(self, penalty: Penalty) -> bool:
@@ -169,7 +171,8 @@ class Descent:
             if gap > near:
                 curvature.try_harder()
                 return step, gap, None
-        stuck, run.confirmed = gap > run.confirmed / 4, gap  # Newton steps should gain far more
+        run.n_stuck += gap > run.confirmed / 4  # Newton steps should gain far more
+        stuck, run.confirmed = run.n_stuck > (0 if gap < ROUNDING else 4), gap
         if not (gap <= run.aim / 4 or stuck or run.is_spent):
             return step, gap, None
         fading = curvature.is_fading(here, step)

@@ -178,7 +178,7 @@ class Hessians:
     def _gram_at_null(self, position: Position, share: float) -> tuple[Array, ...]:
         """With no coefficients, all binary tasks on the same weights have one Hessian, to scale."""
         objective, odds = self.objective, math.exp(-abs(position.point.item(-1)))
-        key = id(objective.rows), position.task.weight, share, self.float32
+        key = id(objective.rows), position.task.weight, share, self.float32, objective.unchecked
         curvature = odds / (1 + odds) ** 2
         if key not in objective.shared or not 1e-20 < min(curvature, objective.shared[key][0]):
             parts = self._gram(position, None, self.varying, share)
