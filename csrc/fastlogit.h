@@ -48,6 +48,7 @@ typedef struct {
     int wide_indices; /* 64 bits rather than 32 */
     fl_int n_stored;
     const int64_t *index; /* the n_rows rows to visit; NULL for the first n_rows, in order */
+    int renumbered;       /* a copy from `compact`: sound, and with its columns close together */
 } fl_matrix;
 
 typedef enum { FL_LOG_LOSS, FL_ABSOLUTE_ERROR } fl_loss;
@@ -129,6 +130,7 @@ typedef struct {
     int32_t *columns; /* the old numbers. It has room for one more */
     uint64_t *table;  /* scratch: 16, and 8 for each entry */
     int bits;         /* of the part of `table` to try first; updated */
+    const int32_t *ranks; /* if set, these are the new numbers, and no columns are listed */
 } fl_compact;
 
 /* The state of dual coordinate ascent on one problem. dual.h has the method. */

@@ -84,16 +84,21 @@ INLINE void survey_columns(const fl_survey *survey, line_set set, bool narrow, b
     }
 }
 
-INLINE int survey_sparse(const fl_matrix *X, bool wide, bool float32, const fl_survey *survey,
+INLINE int survey_sparse(const fl_matrix *matrix, bool wide, bool float32, const fl_survey *given,
                          fl_int first, fl_int n, const real *weights, real *norms,
                          fl_moments *restrict out) {
+    const fl_matrix own_matrix = *matrix, *X = &own_matrix;
+    const fl_survey own_survey = *given, *survey = &own_survey;
     bool repeated = false;
     for (fl_int i = 0; i < n; i++) {
         double stamp = first + i + 1, weight = weights[i], norm = 0;
         for (span row = row_span(X, wide, first + i); row.start < row.end; row.start++) {
             fl_int j = integer_at(X->indices, wide, row.start);
-            if (row.start + 48 < X->n_stored)
-                __builtin_prefetch(out + integer_at(X->indices, wide, row.start + 48));
+            if (row.start + 96 < X->n_stored) {
+                fl_int later = integer_at(X->indices, wide, row.start + 96);
+                __builtin_prefetch(out + later, 0, 2);
+                if (survey->centre) __builtin_prefetch(survey->centre + later, 0, 2);
+            }
             double deviation =
                 value_at(X, float32, row.start) - (survey->centre ? survey->centre[j] : 0);
             repeated |= out[j].last_row == stamp;

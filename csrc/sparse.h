@@ -60,7 +60,7 @@ INLINE bool rows_are_sound(const fl_matrix *X, bool wide, bool float32, fl_int f
 }
 
 static bool sound_rows(const fl_matrix *X, fl_int first, fl_int last) {
-    return FOR_CSR_TYPES(rows_are_sound, X, first, last);
+    return X->renumbered || FOR_CSR_TYPES(rows_are_sound, X, first, last);
 }
 
 static int copy_sparse_rows(const fl_matrix *X, fl_int first, fl_int last, real *out,
@@ -254,7 +254,30 @@ INLINE fl_int compact_rows(const fl_matrix *matrix, bool wide, bool float32, fl_
     return n_columns;
 }
 
+INLINE fl_int rank_rows(const fl_matrix *matrix, bool wide, bool float32, fl_int first, fl_int last,
+                        fl_compact out) {
+    const fl_matrix copy = *matrix, *X = &copy;
+    int32_t *restrict indices = out.indices;
+    double *restrict values = out.values;
+    fl_int start = *out.indptr, end = start;
+    for (fl_int i = first; i < last; i++) {
+        if (!rows_are_sound(X, wide, float32, i, i + 1)) return -1;
+        for (span row = row_span(X, wide, i); row.start < row.end; row.start++, end++) {
+            indices[end] = integer_at(X->indices, wide, row.start);
+            values[end] = value_at(X, float32, row.start);
+        }
+        *++out.indptr = end;
+    }
+    for (; start + 128 < end; start++) {
+        __builtin_prefetch(out.ranks + indices[start + 128], 0, 2);
+        indices[start] = out.ranks[indices[start]];
+    }
+    for (; start < end; start++) indices[start] = out.ranks[indices[start]];
+    return 0;
+}
+
 static fl_int compact(const fl_matrix *X, fl_int first, fl_int last, fl_compact *out) {
+    if (out->ranks) return FOR_CSR_TYPES(rank_rows, X, first, last, *out);
     for (out->bits = most(out->bits, 4);; out->bits++) {
         fl_int n_columns = FOR_CSR_TYPES(compact_rows, X, first, last, *out);
         if (n_columns == TABLE_FULL) continue;

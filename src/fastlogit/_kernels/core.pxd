@@ -35,6 +35,7 @@ cdef extern from "fastlogit.h" nogil:
         bint wide_indices
         fl_int n_stored
         const int64_t *index
+        bint renumbered
 
     ctypedef struct fl_problem:
         fl_loss loss
@@ -87,6 +88,7 @@ cdef extern from "fastlogit.h" nogil:
         int32_t *columns
         uint64_t *table
         int bits
+        const int32_t *ranks
 
     ctypedef struct fl_dual:
         fl_matrix X

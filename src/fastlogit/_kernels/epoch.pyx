@@ -18,6 +18,7 @@ from fastlogit._kernels.order cimport Order, list_window, plan_order, shuffle_wi
 from fastlogit._kernels.panel cimport Panel, Rule, lay_out, panel_bytes, update_coef
 from fastlogit._kernels.runtime cimport reals, run
 from fastlogit._kernels.state cimport State
+from fastlogit._kernels.tiers cimport Tiers
 
 cnp.import_array()
 
@@ -45,6 +46,7 @@ cdef struct Prepared:
 
 cdef struct Epoch:
     void *state
+    void *tiers  # if sparse columns step in tiers, rather than with each batch that has them
     const Rule *rule
     fl_pass scores
     Order order
@@ -98,7 +100,10 @@ cdef void step(Epoch *epoch, Lane *lane, fl_pass *scores, fl_int first, fl_int l
         panel.clock.penalty += gain * n
         panel.clock.now += gain * gain * gain * n
         elapsed = panel.clock.now - before
-        reals(False).adaptive_step(&panel.weights, panel.size, gain, epoch.caution, elapsed)
+        if epoch.tiers:
+            (<Tiers>epoch.tiers).step(panel, epoch.caution, False)
+        else:
+            reals(False).adaptive_step(&panel.weights, panel.size, gain, epoch.caution, elapsed)
         reals(False).adaptive_step(&panel.intercepts, k, gain, epoch.caution, elapsed)
     else:
         panel.clock.now += 1
@@ -258,8 +263,13 @@ cdef void train_sparse_window(Epoch *epoch, Prepared *window, char *scratch) noe
     cdef fl_int n = window.n_rows, k = epoch.rule.n_scores, i
     cdef const int32_t *columns
     scores.X = fl_matrix(<char *>window.copy.values, core.FL_F64, n, 0, 0, 0, window.indptr,
-                         window.copy.indices, False, window.indptr[n], NULL)
+                         window.copy.indices, False, window.indptr[n], NULL, True)
     scores.label_index = window.rows
+    if epoch.tiers:
+        scores.X.n_cols = (<Tiers>epoch.tiers).n_ranked
+        for i in range((n + epoch.batch - 1) // epoch.batch):
+            step(epoch, lane, &scores, i * epoch.batch, min(n, (i + 1) * epoch.batch), scratch)
+        return
     lay_out(&lane.panel, scratch, window.widest, k)
     scratch += panel_bytes(window.widest, k)
     (<State>epoch.state).open(&lane.panel)
@@ -282,7 +292,7 @@ cdef int sparse_stage(void *pointer, fl_int stage, char *scratch) noexcept nogil
     return 0
 
 
-cdef int sparse_epoch(Epoch *epoch, double work) except -1:
+cdef int sparse_epoch(Epoch *epoch, double work, const int32_t *ranks) except -1:
     cdef fl_int k = epoch.rule.n_scores, n = epoch.order.max_window + 1, i
     cdef cnp.ndarray memory = empty(1, 4 * n + 3 * k, cnp.NPY_INT64)
     cdef fl_int scratch = reals(False).pass_scratch(&epoch.scores)
@@ -290,6 +300,7 @@ cdef int sparse_epoch(Epoch *epoch, double work) except -1:
     for i in range(2):
         epoch.windows[i].rows = <int64_t *>memory.data + 2 * n * i
         epoch.windows[i].indptr = <int32_t *>(epoch.windows[i].rows + n)
+        epoch.windows[i].copy.ranks = ranks
         epoch.windows[i].starts = epoch.windows[i].indptr + n
     epoch.lanes[0].sums = <fl_sums *>(<int64_t *>memory.data + 4 * n)
     try:
@@ -308,13 +319,26 @@ cdef int sparse_epoch(Epoch *epoch, double work) except -1:
     return 0
 
 
+cdef int tiered_epoch(Epoch *epoch, State state, double work) except -1:
+    cdef Tiers tiers = state.tiers
+    state.tiers = None  # an epoch that is cut short leaves them out of step with the state
+    if tiers is None or (tiers.n_rows, tiers.batch) != (epoch.order.n_rows, epoch.batch):
+        tiers = Tiers(state, epoch.order.n_rows, epoch.batch)
+    epoch.tiers = <void *>tiers
+    tiers.open(state, &epoch.lanes[0].panel)
+    sparse_epoch(epoch, work, <int32_t *>tiers.ranks.data)
+    tiers.close(state, &epoch.lanes[0].panel, epoch.caution)
+    state.tiers = tiers
+    return 0
+
+
 def run_epoch(State state not None, Matrix X not None, Problems problems not None, fl_int batch,
               bint shuffle, uint64_t seed, bint densify=False, bint float32=False,
-              bint mapped=False):
+              bint tiered=False, bint mapped=False):
     """Step through all rows of X once, adding their losses, as they were met, to state.loss.
 
-    `densify` treats CSR rows as dense ones, `float32` does dense arithmetic in that type, and
-    `mapped` says that X may be on disk.
+    `densify` treats CSR rows as dense ones, `float32` does dense arithmetic in that type,
+    `tiered` lets adaptive steps on sparse rows go by Tiers, and `mapped` says that X may be on disk.
     """
     cdef Epoch epoch
     cdef fl_int n = X.view.n_rows, d = X.view.n_cols, k = state.rule.n_scores, i
@@ -351,9 +375,13 @@ def run_epoch(State state not None, Matrix X not None, Problems problems not Non
     run_length = max(16 if epoch.staged else 1, window // 64)
     epoch.order = plan_order(&X.view, window, run_length, epoch.n_lanes, shuffle,
                              seed + <uint64_t>state.clock.rows)
-    if sparse:
-        sparse_epoch(&epoch, work)
+    if sparse and tiered and state.rule.adaptive:
+        tiered_epoch(&epoch, state, work)
+    elif sparse:
+        state.tiers = None
+        sparse_epoch(&epoch, work, NULL)
     else:
+        state.tiers = None
         dense_epoch(&epoch, state, work)
     for i in range(epoch.n_lanes):
         state.loss += epoch.lanes[i].loss

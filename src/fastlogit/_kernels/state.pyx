@@ -91,6 +91,15 @@ cdef class State:
         return (<double *>self.totals.data)[SEEN_ROWS]
 
     @property
+    def total_weight(self):
+        return (<double *>self.totals.data)[SEEN_WEIGHT]
+
+    @property
+    def column_weights(self):
+        """The total weight of the rows that have stored each column."""
+        return self.moments[:, <int>WEIGHT]
+
+    @property
     def standardisation(self):
         """Each column's centre and spread."""
         return self.records[:self.n_cols, CENTRE], self.records[:self.n_cols, SPREAD]
@@ -106,7 +115,7 @@ cdef class State:
     def configure(self, eta0, double l1, double l2, bint fit_intercept):
         """Set the rule: constant steps of eta0, or adaptive ones if it is None."""
         cdef double *totals = <double *>self.totals.data
-        self.settings = eta0, l1, l2, fit_intercept
+        self.settings, self.tiers = (eta0, l1, l2, fit_intercept), None
         self.rule.adaptive, self.rule.fit_intercept = eta0 is None, fit_intercept
         self.rule.l1, self.rule.l2 = l1, l2
         # A step of this size in every standardised column of a row moves its score by about 2.5.
@@ -154,7 +163,7 @@ cdef class State:
         cdef int32_t *indptr = <int32_t *>integers.data + size
         cdef fl_compact out = fl_compact(indptr, indptr + n + 1, <double *>values.data,
                                          <int32_t *>integers.data, <uint64_t *>values.data + size,
-                                         0)
+                                         0, NULL)
         indptr[0] = 0
         while <fl_int>1 << out.bits < 4 * size:
             out.bits += 1
@@ -162,7 +171,7 @@ cdef class State:
         raise_faults(core.FL_BROKEN_CSR if n_columns < 0 else 0)
         cdef Matrix part = Matrix.__new__(Matrix)
         part.view = fl_matrix(values.data, core.FL_F64, n, n_columns, 0, 0, indptr, indptr + n + 1,
-                              False, indptr[n], NULL)
+                              False, indptr[n], NULL, True)
         part.n_source_rows, part.buffers = n, (integers, values)
         return part, integers
 
@@ -273,7 +282,7 @@ cdef class State:
         """Make `point` both the present coefficients and their average so far."""
         cdef fl_int d = self.n_cols, k = self.rule.n_scores
         self.forget_centres()
-        records = self.records
+        records, self.tiers = self.records, None
         dual, root, average = (records[:, HEADER + i * k:HEADER + (i + 1) * k] for i in range(3))
         if not self.rule.adaptive:
             dual[:], records[:, STAMP] = point, self.clock.now

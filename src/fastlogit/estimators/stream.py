@@ -65,6 +65,7 @@ class Stream:
         self.total_weights, self.published = totals, None
         warm_up = state.rows_stepped < WARM_UP and start is None
         sgd.run_epoch(state, rows, tasks, schedule, self.seed, warm_up)
+        state.tiers = None
         return state.loss / n_rows
 
     def _weighted(

@@ -216,7 +216,7 @@ class Block:
         state: State,
         tasks: Sequence[Task],
         absolute: bool,
-        settings: tuple[int, bool, int, bool, bool],
+        settings: tuple[int, bool, int, bool, bool, bool],
     ) -> State:
         """Run an epoch of SGD: see run_epoch for the settings."""
         run_epoch(

@@ -14,6 +14,7 @@ from fastlogit.solvers.result import Result, Stop
 
 SEPARATED = 0.1  # a total loss, in units of the first mean loss, that leaves no row wrong
 FEW_ROWS = 64  # up to here, a batch is not worth a look at its shape
+MAX_TIERED = 2**22  # coefficients: in tiers, each takes 64 bytes more
 
 
 class Schedule(NamedTuple):
@@ -55,7 +56,7 @@ def run_epoch(
 ) -> State:
     """`warm_up` takes the log loss for the absolute error, which is flat far from its optimum."""
     adaptive, n_rows = schedule.eta0 is None, state.rows_observed
-    batch, densify, float32 = schedule.batch_size or 1, False, False
+    batch, densify, float32, tiered = schedule.batch_size or 1, False, False, False
     size = rows.X.shape[0] if isinstance(rows, Block) else n_rows
     if adaptive and size > 1 and schedule.batch_size is None:
         # The steps that an epoch needs, and the rows that repay one, both grow with n.
@@ -66,10 +67,12 @@ def run_epoch(
         densify = layout.sparse and layout.n_cols * layout.n_rows <= 4 * layout.n_values
         if layout.sparse and not densify and schedule.batch_size is None:
             batch = min(1024, math.isqrt(int(n_rows)))  # frequent columns then share their updates
+            repaid = layout.n_values >= 4 * layout.n_cols and isinstance(rows, Block)
+            tiered = repaid and size >= 32 * batch and layout.n_cols * state.n_scores <= MAX_TIERED
         float32 = layout.narrow and fits_float32(*state.standardisation)
     state.loss = 0
     absolute = schedule.absolute and not (warm_up and adaptive)
-    settings = batch, schedule.shuffle, seed, densify, float32
+    settings = batch, schedule.shuffle, seed, densify, float32, tiered
     return rows.relay(
         Block.train,
         state,
@@ -129,6 +132,7 @@ def descend(
         if n_quiet >= patience.n_iter_no_change:
             stop = Stop.CONVERGED
             break
+    state.tiers = None
     return state, Result(
         best if held_out is not None and best is not None else state.coefficients(), stop, values
     )
