@@ -149,7 +149,7 @@ cdef int train_dense_window(void *pointer, fl_int number, char *scratch) noexcep
             lane.places[i] = i
     elif epoch.mapped:
         read_in_order(&source, lane.rows, n)
-    shuffle_window(&epoch.order, turn, lane.rows, lane.places if epoch.staged else NULL, n)
+    shuffle_window(&epoch.order, turn, lane.rows, lane.places if epoch.staged else NULL, n, 1)
     cdef fl_int size = epoch.batch
     for i in range((n + size - 1) // size):
         step(epoch, lane, &scores, i * size, min(n, (i + 1) * size), scratch)
@@ -241,7 +241,9 @@ cdef int prepare_window(Epoch *epoch, Prepared *window, fl_int turn) noexcept no
         window.copy.columns = window.copy.indices + window.capacity
         window.copy.table = <uint64_t *>(window.copy.columns + window.capacity)
 
-    shuffle_window(&epoch.order, turn, window.rows, NULL, n)
+    # Neighbours are quicker to read, and 64 groups of them mix a batch well.
+    shuffle_window(&epoch.order, turn, window.rows, NULL, n,
+                   max(1, epoch.batch // 64) if epoch.tiers else 1)
     cdef fl_compact part = window.copy
     X.index, X.n_rows = window.rows, n
     window.n_rows, window.widest, window.indptr[0], window.starts[0] = n, 0, 0, 0

@@ -11,5 +11,5 @@ cdef struct Order:
 cdef Order plan_order(const fl_matrix *X, fl_int window, fl_int run, fl_int n_lanes, bint shuffle,
                       uint64_t seed) noexcept nogil
 cdef fl_int list_window(const Order *order, fl_int turn, int64_t *rows) noexcept nogil
-cdef void shuffle_window(const Order *order, fl_int turn, int64_t *rows, int64_t *twin,
-                         fl_int n) noexcept nogil
+cdef void shuffle_window(const Order *order, fl_int turn, int64_t *rows, int64_t *twin, fl_int n,
+                         fl_int group) noexcept nogil

@@ -53,14 +53,16 @@ cdef fl_int list_window(const Order *order, fl_int turn, int64_t *rows) noexcept
     return n
 
 
-cdef void shuffle_window(const Order *order, fl_int turn, int64_t *rows, int64_t *twin,
-                         fl_int n) noexcept nogil:
-    """Fisher and Yates's shuffle, applied to `twin` too if it is given."""
+cdef void shuffle_window(const Order *order, fl_int turn, int64_t *rows, int64_t *twin, fl_int n,
+                         fl_int group) noexcept nogil:
+    """Fisher and Yates's shuffle of groups of neighbours, applied to `twin` too if it is given."""
     cdef uint64_t counter = scramble(order.seed + 3 + turn)
-    cdef fl_int i, other
-    for i in range(1, n if order.shuffle else 0):
+    cdef fl_int i, at, other
+    for i in range(1, n // group if order.shuffle else 0):
         counter += 0x9E3779B97F4A7C15ULL
-        other = ((scramble(counter) >> 32) * <uint64_t>(i + 1)) >> 32
-        rows[i], rows[other] = rows[other], rows[i]
-        if twin:
-            twin[i], twin[other] = twin[other], twin[i]
+        other = (((scramble(counter) >> 32) * <uint64_t>(i + 1)) >> 32) * group
+        for at in range(i * group, (i + 1) * group):
+            rows[at], rows[other] = rows[other], rows[at]
+            if twin:
+                twin[at], twin[other] = twin[other], twin[at]
+            other += 1

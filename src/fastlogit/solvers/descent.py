@@ -53,10 +53,13 @@ class Run:
     def has_stalled(self, bound: float) -> bool:
         """A partial Hessian can miss flat directions. A small duality gap limits what they hide."""
         values, aim = self.values, max(self.aim, ROUNDING)
-        window, margin = (3, 1.0) if bound <= 30 * aim else (max(12, len(values) // 3), 10.0)
-        if len(values) <= window or max(self.gaps[-3:]) > aim / (3 * margin):
+        bounded = bound <= 30 * aim
+        window = max(3, len(values) // 10) if bounded else max(12, len(values) // 3)
+        if len(values) <= 2 * window or max(self.gaps[-3:]) > aim / (3 if bounded else 30):
             return False
-        return values[-window - 1] - values[-1] <= aim / margin**1.3 * values[-1]
+        earlier, gain = -np.diff(values[-2 * window - 1 :: window]) / values[-1]
+        # If gains go on shrinking from window to window, the rest is gain^2 / (earlier - gain).
+        return bool(gain <= aim / 20 or (bounded and gain**2 <= (earlier - gain) * aim / 3))
 
 
 class Descent:
