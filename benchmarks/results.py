@@ -7,6 +7,7 @@ from workloads import CACHE
 
 RESULTS = CACHE / "results.json"
 OURS = "fastlogit"
+CUT_OFF = "none within"  # stands for the peers if none reached the gap in time
 
 
 @dataclass
@@ -30,7 +31,7 @@ class Row:
             duration(self.numpy),
             f"{self.peer_name} {duration(self.peer)}".strip(),
             duration(self.limit),
-            "" if self.ratio is None else f"{self.ratio:.2f}x",
+            "" if self.ratio is None else f"{'>' * (self.peer_name == CUT_OFF)}{self.ratio:.2f}x",
             self.target,
             {True: "yes", False: "NO", None: "-"}[self.met],
             self.note,

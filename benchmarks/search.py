@@ -20,7 +20,6 @@ from workloads import SPECS, cached, gap_of, minimum, store
 GAPS = (1e-4, 1e-6)
 TOLERANCES = [float(f"1e-{digits}") for digits in range(13)]
 HALF_STEPS = [float(f"{lead}e{power}") for power in range(-12, 4) for lead in (1, 3)]
-LONGEST_FIT = 600.0  # seconds
 CLEARLY_SLOWER = 2.0
 
 
@@ -56,6 +55,9 @@ def explore(name: str, peer: Peer, limit: float) -> dict[float, Trial]:
         gaps = []
         for tol in TOLERANCES:
             gaps.append(gap_of(name, attempt(runner, tol).objective))
+            if gaps[-1] == math.inf and len(gaps) > 1 and any(g < gaps[-2] < 30 * g for g in GAPS):
+                with closing(Runner(name, peer)) as again:  # it was close: half a step may do
+                    attempt(again, 3 * tol)
             stalled = tol < 1e-7 and gaps[-1] > 0.99 * gaps[-3]
             if stalled or not min(GAPS) < gaps[-1] < math.inf:
                 break
@@ -75,7 +77,7 @@ def explore(name: str, peer: Peer, limit: float) -> dict[float, Trial]:
 def standings(name: str) -> dict[float, list[Entry]]:
     """Return, for each gap, the peers that reach it, fastest first."""
     minimum(name)
-    limit, explored = LONGEST_FIT, {}
+    limit, explored = SPECS[name].patience, {}
     for peer in candidates(name):
         trials = explored[peer] = explore(name, peer, limit)
         for error in {trial.error for trial in trials.values()} - {""}:

@@ -8,9 +8,9 @@ from pathlib import Path
 import pytest
 from bench import Bench
 from fits import check_gap, peer_fits, race_fits
-from results import Row
+from results import CUT_OFF, Row
 from search import GAPS
-from workloads import load, settings
+from workloads import SPECS, load, settings
 
 import fastlogit
 
@@ -29,6 +29,8 @@ def test_fit(bench: Bench, name: str, goal: float) -> None:
     default = goal == min(GAPS)
     model = fastlogit.LogisticRegression(**settings(name), **({} if default else {"tol": goal}))
     models = race_fits(bench, lambda: model.fit(X, y), peer_fits(name, goal, X, y))
+    if len(models) == 1:
+        bench.times[CUT_OFF] = SPECS[name].patience
     case = f"LogisticRegression {name}, gap {goal:.0e}"
     bench.judge(case, TARGETS[name], headline=default, **check_gap(name, models, goal))
 

@@ -42,6 +42,7 @@ class Spec(NamedTuple):
     task: str = "binary"  # or "multinomial", or "ovr", which includes multilabel
     l1_ratio: float = 0.0
     relabel: Callable[[np.ndarray], np.ndarray] = np.asarray
+    patience: float = 12.0  # seconds after which a peer's fit is cut off
 
 
 def store(key: str, value: Any) -> None:
@@ -150,18 +151,20 @@ SPECS = {
     "tall": Spec(partial(correlated, 10**6, 100, 0.25)),
     "fashion2": Spec(fashion, relabel=lambda y: (y == 6).astype(int)),
     "news2": Spec(news, 10.0, relabel=is_technical),
-    "clicks": Spec(clicks, 0.1),
+    "clicks": Spec(clicks, 0.1, patience=8),
     "news2_l1": Spec(news, 10.0, l1_ratio=1.0, relabel=is_technical),
     "wide": Spec(partial(correlated, 2_000, 20_000, 0.02)),
     "embeddings": Spec(partial(correlated, 100_000, 768, 0.1)),
-    "fashion10": Spec(fashion, task="multinomial"),
-    "news20": Spec(news, 10.0, "multinomial", relabel=class_indices),
-    "classes1000": Spec(partial(correlated, 50_000, 512, 0.15, 1000), task="multinomial"),
-    "fashion10_ovr": Spec(fashion, task="ovr"),
-    "news20_ovr": Spec(news, 10.0, "ovr", relabel=class_indices),
+    "fashion10": Spec(fashion, task="multinomial", patience=30),
+    "news20": Spec(news, 10.0, "multinomial", relabel=class_indices, patience=8),
+    "classes1000": Spec(
+        partial(correlated, 50_000, 512, 0.15, 1000), task="multinomial", patience=500
+    ),
+    "fashion10_ovr": Spec(fashion, task="ovr", patience=24),
+    "news20_ovr": Spec(news, 10.0, "ovr", relabel=class_indices, patience=8),
     "yeast": Spec(yeast, task="ovr"),
     "news_tags": Spec(news, 10.0, "ovr", relabel=topic_tags),
-    "cluster": Spec(partial(correlated, 4 * 10**6, 100, 0.25)),
+    "cluster": Spec(partial(correlated, 4 * 10**6, 100, 0.25), patience=30),
 }
 
 

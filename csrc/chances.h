@@ -5,11 +5,11 @@ static void sum_chances(const fl_chances *chances, fl_int first, fl_int last, do
     const float *curvature = chances->curvature + first, *norms = chances->norms + first;
     vec rate = splat(chances->rate);
     doubles all = {0}, uncapped = {0};
-#define STEP(j, n)                                                                          \
-    do {                                                                                    \
-        vec chance = rate * load_first(curvature + j, n) * (load_first(norms + j, n) + 1);  \
-        all = add_widened(all, smaller(chance, splat(1)));                                  \
-        uncapped = add_widened(uncapped, keep((mask)(chance < 1), chance));                 \
+#define STEP(j, n)                                                                         \
+    do {                                                                                   \
+        vec chance = rate * load_first(curvature + j, n) * (load_first(norms + j, n) + 1); \
+        all = add_widened(all, smaller(chance, splat(1)));                                 \
+        uncapped = add_widened(uncapped, keep((mask)(chance < 1), chance));                \
     } while (0)
     ALONG(last - first, STEP);
 #undef STEP

@@ -26,7 +26,8 @@ static dense_tiles plan_tiles(const fl_matrix *X, fl_int n_vectors, uintptr_t *s
     /* Memory streams well only in pieces of 2 KB or more. If such a tile would not stay in the
      * L3 cache, it is read twice anyway, so the pieces may as well be long. */
     if (tiles.by_column && tiles.staged)
-        tiles.max_rows = most(most(16, least(64, (4 << 20) / row_bytes)), least(512, (256 << 10) / row_bytes));
+        tiles.max_rows =
+            most(most(16, least(64, (4 << 20) / row_bytes)), least(512, (256 << 10) / row_bytes));
     else if (tiles.by_column)
         tiles.max_rows = n_vectors > 16 ? 128 : (d > 4000 && n_vectors == 1 ? 16384 : 2048) / size;
     else if (n_vectors == 1) /* this tile and the next share the L1 cache */

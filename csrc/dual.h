@@ -79,17 +79,18 @@ INLINE dense_row read_row(const fl_matrix *X, fl_int position, double *copy) {
 typedef enum { SQUARE, MULTIPLY, ADD } row_use;
 
 /* With x = row - centre, returns x . x or x . coef, or adds factor * x to coef. */
-INLINE double use_row_as(bool narrow, row_use use, const fl_dual *dual, dense_row row, double factor,
-                         double *restrict coef) {
+INLINE double use_row_as(bool narrow, row_use use, const fl_dual *dual, dense_row row,
+                         double factor, double *restrict coef) {
     const double *restrict centre = dual->centre;
     fl_int d = dual->X.n_cols, pace = narrow ? 2 : 4, first = 0;
     const char *next = row.next + (use == ADD) * d * pace;
     vec sum[4] = {{0}, {0}, {0}, {0}};
-#define STEP(j, n, total)                                                                     \
-    do {                                                                                      \
-        vec x = load_line(row.values, j, n, narrow) - load_first(centre + j, n);              \
-        if (use == ADD) store_first(coef + j, mul_add(splat(factor), x, load_first(coef + j, n)), n); \
-        else total = mul_add(x, use == SQUARE ? x : load_first(coef + j, n), total);          \
+#define STEP(j, n, total)                                                                 \
+    do {                                                                                  \
+        vec x = load_line(row.values, j, n, narrow) - load_first(centre + j, n);          \
+        if (use == ADD)                                                                   \
+            store_first(coef + j, mul_add(splat(factor), x, load_first(coef + j, n)), n); \
+        else total = mul_add(x, use == SQUARE ? x : load_first(coef + j, n), total);      \
     } while (0)
     for (; first + 4 * LANES <= d; first += 4 * LANES) {
         __builtin_prefetch(next + first * pace, 0, 2);
@@ -119,7 +120,8 @@ INLINE bool visit_row(const fl_dual *dual, fl_int k, shared_row *row, double *z,
                       double *space, int *fault) {
     const fl_matrix *X = &dual->X;
     const fl_problem *problem = dual->problem;
-    fl_int i = row_at(X, row->position), later = row_at(X, least(row->position + 12, X->n_rows - 1));
+    fl_int i = row_at(X, row->position),
+           later = row_at(X, least(row->position + 12, X->n_rows - 1));
     __builtin_prefetch(dual->logits + later * k), __builtin_prefetch(dual->norms + later);
     double y, weight, *u = dual->logits + i * k, *p = space, *before = p + fl_padded(k);
     y = *column_values(&problem->labels, NULL, i, 1, &y);
@@ -160,7 +162,8 @@ INLINE bool visit_row(const fl_dual *dual, fl_int k, shared_row *row, double *z,
 }
 
 /* `coef` has the k scores of each of the problems, side by side. */
-INLINE int sweep_rows(const fl_dual *duals, fl_int n_duals, fl_int k, double *coef, double *scratch) {
+INLINE int sweep_rows(const fl_dual *duals, fl_int n_duals, fl_int k, double *coef,
+                      double *scratch) {
     const fl_matrix *X = &duals->X;
     fl_int d = X->n_cols, width = n_duals * k, line = fl_padded(width);
     double *z = scratch, *change = z + line, *space = change + line;
@@ -169,7 +172,8 @@ INLINE int sweep_rows(const fl_dual *duals, fl_int n_duals, fl_int k, double *co
         shared_row row = {.position = i, .norm = -1};
         if (!X->indptr) {
             row.dense = read_row(X, i, space + 2 * line);
-            for (fl_int c = 0; c < k; c++) z[c] = USE_ROW(MULTIPLY, duals, row.dense, 0, coef + c * d);
+            for (fl_int c = 0; c < k; c++)
+                z[c] = USE_ROW(MULTIPLY, duals, row.dense, 0, coef + c * d);
         } else if (!sound_rows(X, i, i + 1)) {
             return FL_BROKEN_CSR;
         } else if (width == 1) {

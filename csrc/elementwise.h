@@ -109,7 +109,8 @@ static void logit_loss(const fl_matrix *logits, const fl_problem *problem, fl_in
     real buffer[2 * RUN];
     fl_sums sums = {0};
     for (; first < last; first += width) {
-        loss_tile tile = {.n = least(width, last - first), .stride = width, .gain = gain};
+        loss_tile tile = {
+            .n = least(width, last - first), .stride = width, .gain = gradient ? gain : 0};
         real *out = gradient ? (real *)gradient + first * k : NULL;
         if (k == 1) {
             tile.logits = column_values(&column, NULL, first, tile.n, scratch);

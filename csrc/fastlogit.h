@@ -51,12 +51,15 @@ typedef struct {
     int renumbered;       /* a copy from `compact`: sound, and with its columns close together */
 } fl_matrix;
 
-typedef enum { FL_LOG_LOSS, FL_ABSOLUTE_ERROR } fl_loss;
+/* An item of `indptr` or `indices`. */
+static inline fl_int fl_integer_at(const void *array, int wide, fl_int at) {
+    return wide ? ((const int64_t *)array)[at] : ((const int32_t *)array)[at];
+}
 
 /* One classification problem: binary with one score a row, softmax with more.
  * Labels and weights are indexed like the matrix, and `curvature` by order of visit. */
 typedef struct {
-    fl_loss loss;
+    int loss; /* binary only: its number in losses.h. The log loss is 0 */
     fl_int n_scores;
     fl_column labels, weights;
     fl_int positive;  /* the label that counts as 1; -1 takes labels as they are */
@@ -127,9 +130,9 @@ typedef struct {
     int32_t *indptr; /* indptr[0] says where in `indices` and `values` to begin */
     int32_t *indices;
     double *values;
-    int32_t *columns; /* the old numbers. It has room for one more */
-    uint64_t *table;  /* scratch: 16, and 8 for each entry */
-    int bits;         /* of the part of `table` to try first; updated */
+    int32_t *columns;     /* the old numbers. It has room for one more */
+    uint64_t *table;      /* scratch: 16, and 8 for each entry */
+    int bits;             /* of the part of `table` to try first; updated */
     const int32_t *ranks; /* if set, these are the new numbers, and no columns are listed */
 } fl_compact;
 
@@ -167,6 +170,8 @@ typedef struct {
     fl_int (*pass_scratch)(const fl_pass *pass);
     int (*accumulate)(const fl_pass *pass, fl_int first, fl_int last, void *scratch, fl_sums *sums,
                       double *gradient);
+    /* Whether some CSR rows are well formed. */
+    int (*sound_rows)(const fl_matrix *X, fl_int first, fl_int last);
     /* Copies rows, dense or CSR, to lines `stride` apart. */
     int (*copy_rows)(const fl_matrix *X, fl_int first, fl_int last, void *out, fl_int stride);
     fl_int (*gram_scratch)(const fl_gram *gram);

@@ -31,6 +31,17 @@ INLINE loss_terms absolute_error(vec z, vec e, vec y) {
     return (loss_terms){magnitude(of_log.residual), {0}, slope, of_log.curvature};
 }
 
+/* The binary losses, each with the number that loss_table.py knows it by. */
+#define EACH_LOSS(CASE) CASE(0, log_loss) CASE(1, absolute_error)
+
+INLINE loss_terms terms_of(int loss, vec z, vec e, vec y) {
+#define CASE(number, function) \
+    if (loss == number) return function(z, e, y);
+    EACH_LOSS(CASE)
+#undef CASE
+    return (loss_terms){.loss = splat(NAN)};
+}
+
 INLINE vec weights_at(const loss_tile *tile, fl_int i, fl_int n) {
     return tile->weights ? load_first(tile->weights + i, n) : keep(first_lanes(n), splat(1));
 }
@@ -49,10 +60,10 @@ typedef struct {
 } loss_totals;
 
 /* Rows of equal weight share one logarithm, as log(1 + a) + log(1 + b) = log(1 + (a + b + a b)). */
-INLINE void binary_rows(fl_loss kind, bool plain, const loss_tile *tile, fl_int i, fl_int n, vec e,
+INLINE void binary_rows(int kind, bool plain, const loss_tile *tile, fl_int i, fl_int n, vec e,
                         loss_totals *sum) {
     vec z = load_first(tile->logits + i, n), y = load_first(tile->labels + i, n);
-    loss_terms terms = kind == FL_LOG_LOSS ? log_loss(z, e, y) : absolute_error(z, e, y);
+    loss_terms terms = terms_of(kind, z, e, y);
     sum->invalid |= (mask)(smaller(splat(1), larger(splat(0), y)) != y);
     if (plain) {
         sum->in_log = mul_add(sum->in_log, terms.in_log + 1, terms.in_log);
@@ -74,7 +85,7 @@ INLINE void binary_rows(fl_loss kind, bool plain, const loss_tile *tile, fl_int 
     }
 }
 
-INLINE void binary_loss(fl_loss kind, loss_tile tile, fl_sums *sums) {
+INLINE void binary_loss(int kind, loss_tile tile, fl_sums *sums) {
     loss_totals sum = {.invalid = {0}};
     real e[BLOCK];
     for (fl_int first = 0; first < tile.n; first += BLOCK) {
@@ -144,6 +155,7 @@ static void softmax_loss(loss_tile tile, fl_int n_classes, bool pooled, fl_sums 
         vec log_total = log1p_positive(magnitude(others.sum + (e_y - 1)));
         loss = add_widened(loss, weighted(weight, log_total - shifted_y));
 
+        if (tile.gain == 0) continue; /* only the loss is wanted */
         vec inverse = 1 / (others.sum + e_y), all_curvature = {0};
         for (fl_int c = 0; c < n_classes; c++) {
             vec e = load(z + c * tile.stride);
@@ -190,6 +202,7 @@ static void problem_loss(const fl_problem *problem, const int64_t *index, fl_int
                         : NULL;
     tile->curvature = problem->curvature ? problem->curvature + first : NULL;
     if (problem->n_scores > 1) softmax_loss(*tile, problem->n_scores, problem->pooled, sums);
-    else if (problem->loss == FL_LOG_LOSS) binary_loss(FL_LOG_LOSS, *tile, sums);
-    else binary_loss(FL_ABSOLUTE_ERROR, *tile, sums);
+#define CASE(number, function) else if (problem->loss == number) binary_loss(number, *tile, sums);
+    EACH_LOSS(CASE)
+#undef CASE
 }

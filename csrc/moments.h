@@ -93,9 +93,9 @@ INLINE int survey_sparse(const fl_matrix *matrix, bool wide, bool float32, const
     for (fl_int i = 0; i < n; i++) {
         double stamp = first + i + 1, weight = weights[i], norm = 0;
         for (span row = row_span(X, wide, first + i); row.start < row.end; row.start++) {
-            fl_int j = integer_at(X->indices, wide, row.start);
+            fl_int j = fl_integer_at(X->indices, wide, row.start);
             if (row.start + 96 < X->n_stored) {
-                fl_int later = integer_at(X->indices, wide, row.start + 96);
+                fl_int later = fl_integer_at(X->indices, wide, row.start + 96);
                 __builtin_prefetch(out + later, 0, 2);
                 if (survey->centre) __builtin_prefetch(survey->centre + later, 0, 2);
             }
@@ -153,7 +153,7 @@ INLINE void gram_sparse(const fl_matrix *X, bool wide, bool float32, const fl_gr
         fl_int n = 0;
         for (span row = row_span(X, wide, i); row.start < row.end && n < gram->n_kept;
              row.start++) {
-            int32_t j = gram->position[integer_at(X->indices, wide, row.start)];
+            int32_t j = gram->position[fl_integer_at(X->indices, wide, row.start)];
             if (j < 0) continue;
             fl_int at = n++;
             for (; at > 0 && place[at - 1] > j; at--)

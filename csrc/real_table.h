@@ -27,6 +27,7 @@ const fl_real_kernels FL_TABLE = {
     .absolute_error = sum_absolute_error,
     .pass_scratch = pass_scratch,
     .accumulate = accumulate,
+    .sound_rows = sound_rows,
     .copy_rows = copy_rows,
     .gram_scratch = gram_scratch,
     .gram = gram_chunk,

@@ -12,17 +12,13 @@ typedef struct {
                        : ((X)->dtype == FL_F32 ? function(X, false, true, __VA_ARGS__)  \
                                                : function(X, false, false, __VA_ARGS__)))
 
-INLINE fl_int integer_at(const void *array, bool wide, fl_int at) {
-    return wide ? ((const int64_t *)array)[at] : ((const int32_t *)array)[at];
-}
-
 INLINE double value_at(const fl_matrix *X, bool float32, fl_int at) {
     return float32 ? ((const float *)X->data)[at] : ((const double *)X->data)[at];
 }
 
 INLINE span row_span(const fl_matrix *X, bool wide, fl_int position) {
     fl_int row = row_at(X, position);
-    return (span){integer_at(X->indptr, wide, row), integer_at(X->indptr, wide, row + 1)};
+    return (span){fl_integer_at(X->indptr, wide, row), fl_integer_at(X->indptr, wide, row + 1)};
 }
 
 /* Shuffled rows are fetched in two stages: where a row is, and some rows later, the row. */
@@ -49,7 +45,7 @@ INLINE bool rows_are_sound(const fl_matrix *X, bool wide, bool float32, fl_int f
         uint32_t top32 = 0;
         uint64_t outside = 0, top = X->n_cols - 1;
         for (fl_int at = run.start; at < run.end; at++) {
-            uint64_t column = integer_at(X->indices, wide, at);
+            uint64_t column = fl_integer_at(X->indices, wide, at);
             if (wide) outside |= column | (top - column);
             else top32 = (uint32_t)column > top32 ? (uint32_t)column : top32;
         }
@@ -59,7 +55,7 @@ INLINE bool rows_are_sound(const fl_matrix *X, bool wide, bool float32, fl_int f
     return sound;
 }
 
-static bool sound_rows(const fl_matrix *X, fl_int first, fl_int last) {
+static int sound_rows(const fl_matrix *X, fl_int first, fl_int last) {
     return X->renumbered || FOR_CSR_TYPES(rows_are_sound, X, first, last);
 }
 
@@ -69,7 +65,7 @@ static int copy_sparse_rows(const fl_matrix *X, fl_int first, fl_int last, real 
     memset(out, 0, (last - first) * stride * sizeof *out);
     for (fl_int i = first; i < last; i++, out += stride)
         for (span row = row_span(X, X->wide_indices, i); row.start < row.end; row.start++)
-            out[integer_at(X->indices, X->wide_indices, row.start)] +=
+            out[fl_integer_at(X->indices, X->wide_indices, row.start)] +=
                 value_at(X, X->dtype == FL_F32, row.start);
     return 0;
 }
@@ -87,16 +83,17 @@ INLINE void dot_rows(const fl_matrix *matrix, bool wide, bool float32, fl_int fi
         fl_int at = row.start;
         if (wanted && row.end + 96 <= X->n_stored)
             for (fl_int next = at; next < row.end; next++) {
-                __builtin_prefetch(coef + integer_at(X->indices, wide, next + 96), 0, 2);
-                __builtin_prefetch(wanted + integer_at(X->indices, wide, next), 0, 2);
+                __builtin_prefetch(coef + fl_integer_at(X->indices, wide, next + 96), 0, 2);
+                __builtin_prefetch(wanted + fl_integer_at(X->indices, wide, next), 0, 2);
             }
         for (; at + 4 <= row.end; at += 4) {
             UNROLL
             for (int k = 0; k < 4; k++)
-                sum[k] += value_at(X, float32, at + k) * coef[integer_at(X->indices, wide, at + k)];
+                sum[k] +=
+                    value_at(X, float32, at + k) * coef[fl_integer_at(X->indices, wide, at + k)];
         }
         for (; at < row.end; at++)
-            sum[0] += value_at(X, float32, at) * coef[integer_at(X->indices, wide, at)];
+            sum[0] += value_at(X, float32, at) * coef[fl_integer_at(X->indices, wide, at)];
         *out++ = (sum[0] + sum[1]) + (sum[2] + sum[3]);
     }
 }
@@ -114,24 +111,23 @@ INLINE void add_scaled(double *restrict out, double value, const double *restric
 /* Scores are taken up to 8 at a time, which keeps a row's sums or residuals in registers.
  * This calls function(..., c, n) for each such block [c, c + n), with n as a constant. */
 enum { FEW_SCORES = 8 };
-#define BY_FEW(k, function, ...)                             \
-    for (fl_int c = 0; c < (k); c += FEW_SCORES)             \
-        switch ((k) - c) {                                   \
-        case 1: function(__VA_ARGS__, c, 1); break;          \
-        case 2: function(__VA_ARGS__, c, 2); break;          \
-        case 3: function(__VA_ARGS__, c, 3); break;          \
-        case 4: function(__VA_ARGS__, c, 4); break;          \
-        case 5: function(__VA_ARGS__, c, 5); break;          \
-        case 6: function(__VA_ARGS__, c, 6); break;          \
-        case 7: function(__VA_ARGS__, c, 7); break;          \
-        default: function(__VA_ARGS__, c, FEW_SCORES); break; \
+#define BY_FEW(k, function, ...)                                    \
+    for (fl_int c = 0; c < (k); c += FEW_SCORES) switch ((k) - c) { \
+        case 1: function(__VA_ARGS__, c, 1); break;                 \
+        case 2: function(__VA_ARGS__, c, 2); break;                 \
+        case 3: function(__VA_ARGS__, c, 3); break;                 \
+        case 4: function(__VA_ARGS__, c, 4); break;                 \
+        case 5: function(__VA_ARGS__, c, 5); break;                 \
+        case 6: function(__VA_ARGS__, c, 6); break;                 \
+        case 7: function(__VA_ARGS__, c, 7); break;                 \
+        default: function(__VA_ARGS__, c, FEW_SCORES); break;       \
         }
 
 INLINE void multiply_by_few(const fl_matrix *X, bool wide, bool float32, span row,
                             const double *coef, fl_int k, double *restrict out, fl_int c, int n) {
     double sum[FEW_SCORES] = {0};
     for (fl_int at = row.start; at < row.end; at++) {
-        const double *line = coef + k * integer_at(X->indices, wide, at) + c;
+        const double *line = coef + k * fl_integer_at(X->indices, wide, at) + c;
         if (c + n < k) __builtin_prefetch(line + 2 * FEW_SCORES - 1); /* for the next block */
         add_scaled(sum, value_at(X, float32, at), line, n);
     }
@@ -162,13 +158,13 @@ INLINE void add_rows(const fl_matrix *matrix, bool wide, bool float32, fl_int fi
         for (; at + 4 <= row.end; at += 4) {
             fl_int column[4];
             UNROLL
-            for (int k = 0; k < 4; k++) column[k] = integer_at(X->indices, wide, at + k);
+            for (int k = 0; k < 4; k++) column[k] = fl_integer_at(X->indices, wide, at + k);
             UNROLL
             for (int k = 0; k < 4; k++)
                 gradient[column[k]] += residual * value_at(X, float32, at + k);
         }
         for (; at < row.end; at++)
-            gradient[integer_at(X->indices, wide, at)] += residual * value_at(X, float32, at);
+            gradient[fl_integer_at(X->indices, wide, at)] += residual * value_at(X, float32, at);
     }
 }
 
@@ -180,7 +176,7 @@ INLINE void add_for_few(const fl_matrix *X, bool wide, bool float32, fl_int star
     memcpy(own, residuals + c, n * sizeof *own);
     for (fl_int m = 0; m < n_kept; m++) {
         fl_int at = start + (kept ? kept[m] : m);
-        double *line = gradient + k * integer_at(X->indices, wide, at) + c;
+        double *line = gradient + k * fl_integer_at(X->indices, wide, at) + c;
         if (c + n < k) __builtin_prefetch(line + 2 * FEW_SCORES - 1);
         add_scaled(line, value_at(X, float32, at), own, n);
     }
@@ -196,16 +192,18 @@ INLINE void add_rows_in_stripe(const fl_matrix *matrix, bool wide, bool float32,
         for (span row = row_span(X, wide, i); row.start < row.end; row.start += BATCH) {
             fl_int size = least(BATCH, row.end - row.start), n_kept = 0;
             if (stripe.end - stripe.start == X->n_cols) {
-                BY_FEW(k, add_for_few, X, wide, float32, row.start, NULL, size, residuals, k, gradient)
+                BY_FEW(k, add_for_few, X, wide, float32, row.start, NULL, size, residuals, k,
+                       gradient)
                 continue;
             }
             int16_t kept[BATCH];
             for (fl_int m = 0; m < size; m++) {
-                fl_int column = integer_at(X->indices, wide, row.start + m);
+                fl_int column = fl_integer_at(X->indices, wide, row.start + m);
                 kept[n_kept] = m;
                 n_kept += (column >= stripe.start) & (column < stripe.end);
             }
-            BY_FEW(k, add_for_few, X, wide, float32, row.start, kept, n_kept, residuals, k, gradient)
+            BY_FEW(k, add_for_few, X, wide, float32, row.start, kept, n_kept, residuals, k,
+                   gradient)
         }
 }
 
@@ -235,7 +233,7 @@ INLINE fl_int compact_rows(const fl_matrix *matrix, bool wide, bool float32, fl_
         if (row.start < 0 || row.end < row.start || row.end > X->n_stored) return -1;
         if (4 * (uint64_t)(n_columns + row.end - row.start) > size) return TABLE_FULL;
         for (fl_int at = row.start; at < row.end; at++, end++) {
-            fl_int column = integer_at(X->indices, wide, at);
+            fl_int column = fl_integer_at(X->indices, wide, at);
             if ((size_t)column >= (size_t)X->n_cols) return -1;
             uint32_t key = column + 1;
             uint64_t place = key * 0x9e3779b97f4a7c15 >> (64 - out.bits);
@@ -263,7 +261,7 @@ INLINE fl_int rank_rows(const fl_matrix *matrix, bool wide, bool float32, fl_int
     for (fl_int i = first; i < last; i++) {
         if (!rows_are_sound(X, wide, float32, i, i + 1)) return -1;
         for (span row = row_span(X, wide, i); row.start < row.end; row.start++, end++) {
-            indices[end] = integer_at(X->indices, wide, row.start);
+            indices[end] = fl_integer_at(X->indices, wide, row.start);
             values[end] = value_at(X, float32, row.start);
         }
         *++out.indptr = end;

@@ -25,6 +25,7 @@ def problems():
         "tall": (tall, tall_scores > 0),
         "classes": (tall[:20_000], np.digitize(tall_scores[:20_000], [-2, 0, 2])),
         "wide": (wide, wide_scores > np.median(wide_scores)),
+        "topics": (wide, wide_scores.argsort().argsort() % 5),
     }
 
 
@@ -34,6 +35,7 @@ FITS = {
     "wide": (LogisticRegression(), "wide"),
     "multinomial": (LogisticRegression(), "classes"),
     "ovr": (LogisticRegression(multi_class="ovr"), "classes"),
+    "wide ovr": (LogisticRegression(multi_class="ovr"), "topics"),
     "tall L1": (LogisticRegression("l1", C=0.01), "tall"),
     "wide L1": (LogisticRegression("l1"), "wide"),
     "CV": (LogisticRegressionCV(Cs=[0.01, 1], cv=2), "tall"),

@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastlogit._kernels.vectors import add, dot
+from fastlogit.loss_table import Loss
 from fastlogit.rows.block import Block
 from fastlogit.rows.interface import Rows, Task
 from fastlogit.rows.requests import Dual, Position, UnusualRows
@@ -113,15 +114,13 @@ class Objective:
         return np.ascontiguousarray(point)
 
 
-def mean_loss(
-    rows: Rows, tasks: Sequence[Task], point: Array, absolute: bool, precise: bool
-) -> float:
+def mean_loss(rows: Rows, tasks: Sequence[Task], point: Array, loss: Loss, precise: bool) -> float:
     """The sum over the tasks of their mean loss, with the tasks' scores side by side in `point`."""
     k = tasks[0].n_scores
     positions = [
         Position(task, point[:, i * k : (i + 1) * k], precise) for i, task in enumerate(tasks)
     ]
-    sums, _ = rows.sum(Block.evaluate, positions, absolute, False)
+    sums, _ = rows.sum(Block.evaluate, positions, loss, False)
     return float(sums[:, 0].sum()) / rows.layout.n_rows
 
 

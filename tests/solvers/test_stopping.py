@@ -1,13 +1,18 @@
 """`converged_` means that the gap is within `tol`, on problems made to break that."""
 
+import warnings
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
+from classifier_helpers import assert_optimal
 from generated import Reference, hard_problem
 from scipy import sparse
 from sklearn.exceptions import ConvergenceWarning
 
-from fastlogit import LogisticRegression
+from fastlogit import LogisticRegression, LogisticRegressionCV
 from fastlogit.solvers import exact
+from fastlogit.solvers.costs import Costs, Rung
 
 
 def assert_within_tol(problem, tol=1e-6, l1_ratio=0.0):
@@ -129,3 +134,77 @@ def test_separation_under_a_penalty_too_weak_to_matter_warns():
 
 def test_a_stall_is_confirmed_by_the_whole_hessian_where_that_is_cheap():
     assert_within_tol(hard_problem(4, 150, 1_000))
+
+
+def test_l1_classes_find_the_shift_that_only_the_penalty_sees():
+    assert_within_tol(hard_problem(6, n_classes=3), l1_ratio=0.5)
+
+
+@pytest.mark.parametrize("rung", [Rung.DIAGONAL, Rung.SHARED])
+def test_a_slow_tail_is_not_taken_for_a_stall(rung, monkeypatch):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(1_500, 40)).cumsum(axis=1) / 3
+    y = (X @ rng.normal(size=(40, 40)) / 2 + rng.gumbel(size=(1_500, 40))).argmax(axis=1)
+    best = LogisticRegression(tol=1e-10).fit(X, y)
+    monkeypatch.setattr(Costs, "ladder", lambda _: [rung])
+    monkeypatch.setattr(Costs, "hessian", lambda costs, *_: costs.step)
+    model = LogisticRegression().fit(X, y)
+    assert model.converged_
+    assert_optimal(model, best, X, y, 1 / len(y))
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_every_fit_along_a_path_is_within_tol(seed):
+    X, y, weights, C = hard_problem(seed, 3_000, 25 // (1 + seed % 2), n_classes=2 + seed % 2)
+    Cs, everything = C * np.array([0.01, 0.1, 0.11, 1]), [(np.arange(len(y)),) * 2]
+    l1_ratio = 0.5 * (seed > 5)
+    model = LogisticRegressionCV(Cs=Cs, l1_ratios=[l1_ratio], cv=everything, refit=False)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "The best C")
+        model.fit(X, y, weights)
+    for C, point in zip(Cs, model.coefs_paths_[0, 0], strict=True):
+        fit = SimpleNamespace(coef_=point[:, :-1], intercept_=point[:, -1])
+        assert Reference(X, y, weights, C, l1_ratio).gap(fit) <= 1e-6
+
+
+def ordinary_rows(dtype):
+    """So many that the solver judges the columns from a few, which leave out row 1000."""
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(70_000, 6)).astype(dtype)
+    return X, (X[:, 0] + rng.logistic(size=len(X)) > 0).astype(int)
+
+
+def test_ordinary_rows_need_no_survey(monkeypatch):
+    monkeypatch.delattr(exact, "survey_columns")
+    X, y = ordinary_rows(np.float32)
+    assert_within_tol((X, y, np.ones(len(y)), 1.0))
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("column", [0, 1])
+@pytest.mark.parametrize("value", [300, -1e4, 1e4, -1e8, 1e8, 1e30])
+def test_an_outlier_among_ordinary_rows_counts(value, column, dtype):
+    X, y = ordinary_rows(dtype)
+    X[1000, column] = value
+    assert_within_tol((X, y, np.ones(len(y)), 1.0))
+
+
+@pytest.mark.parametrize("weight", [0, 1])
+@pytest.mark.parametrize("row", [0, 256, 1000])
+@pytest.mark.parametrize("value", [np.nan, np.inf, -np.inf])
+def test_a_bad_value_among_ordinary_rows_is_found(value, row, weight):
+    X, y = ordinary_rows(np.float32)
+    X[row, 0], weights = value, np.where(np.arange(len(y)) == row, weight, 1)
+    with pytest.raises(ValueError, match=f"at row {row}, column 0"):
+        LogisticRegression().fit(X, y, weights)
+
+
+@pytest.mark.parametrize("n_classes", [3, 11, 20])
+def test_labels_that_share_dual_sweeps_equal_separate_fits(n_classes):
+    rng = np.random.default_rng(0)
+    X = sparse.random_array((300, 1_200), density=0.03, format="csr", random_state=rng)
+    y = rng.permutation(300) % n_classes
+    together = LogisticRegression(multi_class="ovr", tol=1e-10).fit(X, y)
+    for label in range(n_classes):
+        alone = LogisticRegression(tol=1e-10).fit(X, y == label)
+        np.testing.assert_allclose(together.coef_[label], alone.coef_[0], atol=1e-4)

@@ -145,7 +145,7 @@ cdef class Problems:
     A tuple is (n_scores, labels, positive, weights, weight_scale, curvature): see fl_problem.
     """
 
-    def __init__(self, list problems, Matrix X, bint absolute_error=False):
+    def __init__(self, list problems, Matrix X, int loss=0):
         cdef fl_problem *item
         cdef fl_int n_rows = X.view.n_rows
         self.buffers, self.count = problems, len(problems)
@@ -153,8 +153,7 @@ cdef class Problems:
         if item == NULL:
             raise MemoryError()
         for n_scores, labels, positive, weights, scale, curvature in problems:
-            item.loss = core.FL_ABSOLUTE_ERROR if absolute_error else core.FL_LOG_LOSS
-            item.n_scores, item.positive = n_scores, positive
+            item.loss, item.n_scores, item.positive = loss, n_scores, positive
             item.labels = column_of(labels, X.n_source_rows, 1)
             item.weights = column_of(weights, X.n_source_rows, scale)
             item.pooled = curvature is None or curvature.size < item.n_scores * n_rows

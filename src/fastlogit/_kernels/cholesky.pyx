@@ -22,7 +22,7 @@ cdef void scale_square(const double *matrix, const double *scale, fl_int size,
 
 
 cdef class Factor:
-    """The factor of matrix + diag(ridge), scaled to a unit diagonal, plus a jitter of rounding size.
+    """The factor of matrix + diag(ridge), scaled to a unit diagonal, with a jitter for rounding.
 
     `unit` is that scaled form, and `equilibration` what it was scaled by. `units` turns a
     coordinate of the matrix into the caller's, and `scale` is the product of the two.

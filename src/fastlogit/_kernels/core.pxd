@@ -10,8 +10,6 @@ cdef extern from "fastlogit.h" nogil:
     ctypedef enum fl_dtype:
         FL_F32, FL_F64, FL_F16, FL_BOOL, FL_I8, FL_U8, FL_I16, FL_U16, FL_I32, FL_U32, FL_I64
         FL_U64
-    ctypedef enum fl_loss:
-        FL_LOG_LOSS, FL_ABSOLUTE_ERROR
     ctypedef enum fl_link:
         FL_SCORES, FL_BINARY, FL_EACH, FL_SOFTMAX, FL_NORMALISED, FL_ARGMAX
     ctypedef enum fl_symbol:
@@ -37,8 +35,10 @@ cdef extern from "fastlogit.h" nogil:
         const int64_t *index
         bint renumbered
 
+    fl_int fl_integer_at(const void *array, bint wide, fl_int at)
+
     ctypedef struct fl_problem:
-        fl_loss loss
+        int loss
         fl_int n_scores
         fl_column labels, weights
         fl_int positive
@@ -122,6 +122,7 @@ cdef extern from "fastlogit.h" nogil:
         fl_int (*pass_scratch)(const fl_pass *) noexcept nogil
         int (*accumulate)(const fl_pass *, fl_int, fl_int, void *, fl_sums *,
                           double *) noexcept nogil
+        bint (*sound_rows)(const fl_matrix *, fl_int, fl_int) noexcept nogil
         int (*copy_rows)(const fl_matrix *, fl_int, fl_int, void *, fl_int) noexcept nogil
         fl_int (*gram_scratch)(const fl_gram *) noexcept nogil
         int (*gram)(const fl_gram *, fl_int, fl_int, void *, double *) noexcept nogil

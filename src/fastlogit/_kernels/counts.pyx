@@ -1,6 +1,7 @@
 """Hamming counts between contiguous arrays of one type."""
 cimport numpy as cnp
 from libc.stdint cimport int32_t, int64_t
+from libc.string cimport memcmp
 
 from fastlogit._kernels cimport core
 from fastlogit._kernels.arrays cimport empty
@@ -52,16 +53,32 @@ cdef int count_chunk(void *pointer, fl_int chunk, char *_scratch) noexcept nogil
     return count < 0
 
 
+cdef fl_int count_strings(cnp.ndarray a, cnp.ndarray b) noexcept:
+    """Strings of one width are padded with zeros, so equal ones have equal bytes."""
+    cdef fl_int size = cnp.PyArray_ITEMSIZE(a), total = 0, i
+    if not (cnp.PyArray_ISSTRING(a) and cnp.PyArray_EquivArrTypes(a, b)
+            and cnp.PyArray_IS_C_CONTIGUOUS(a) and cnp.PyArray_IS_C_CONTIGUOUS(b)):
+        return -1
+    for i in range(cnp.PyArray_SIZE(a)):
+        total += memcmp(a.data + i * size, b.data + i * size, size) != 0
+    return total
+
+
 def count(a, b, Unit unit):
     """The positions that differ, or -1 if the arrays must first be checked or converted."""
-    cdef int symbol = symbol_of(a, b, unit, True)
-    if symbol < 0 or not cnp.PyArray_SAMESHAPE(a, b):
+    if not (cnp.PyArray_CheckExact(a) and cnp.PyArray_CheckExact(b)
+            and cnp.PyArray_SAMESHAPE(a, b)):
         return -1
+    cdef int symbol = symbol_of(a, b, unit, True)
+    if symbol < 0 and cnp.PyArray_NBYTES(a) <= 16384:  # a copy takes less than any other way
+        a, b = cnp.PyArray_GETCONTIGUOUS(a), cnp.PyArray_GETCONTIGUOUS(b)
+        symbol = symbol_of(a, b, unit)
+    if symbol < 0:
+        return count_strings(a, b) if unit != BITS else -1
     cdef int64_t counts[MAX_CHUNKS]
     cdef fl_int n_bytes = cnp.PyArray_NBYTES(a), chunk
-    cdef Job job = Job(<fl_symbol>symbol, cnp.PyArray_BYTES(a), cnp.PyArray_BYTES(b), &counts[0], 1,
-                       1,
-                       n_bytes, chunks_for(0.75 * n_bytes, 1e9))
+    cdef Job job = Job(<fl_symbol>symbol, cnp.PyArray_BYTES(a), cnp.PyArray_BYTES(b), &counts[0],
+                       1, 1, n_bytes, chunks_for(0.75 * n_bytes, 1e9))
     if run(count_chunk, &job, job.n_chunks, 0.75 * n_bytes, 0):
         return -1
     for chunk in range(1, job.n_chunks):

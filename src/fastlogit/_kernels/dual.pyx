@@ -25,7 +25,7 @@ cdef int sweep_group(void *pointer, fl_int group, char *scratch) noexcept nogil:
 
 
 cdef fl_int count_groups(Matrix X, Problems problems) noexcept:
-    """Binary problems on sparse rows share a sweep, if it repays interleaving their coefficients."""
+    """Binary problems on sparse rows share a sweep, if that repays interleaving coefficients."""
     cdef fl_int n_groups = 2
     if (problems.count <= 2 or problems.n_scores > problems.count or X.view.indptr == NULL
             or X.n_values() < 4 * X.view.n_cols):

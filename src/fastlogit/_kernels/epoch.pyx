@@ -215,16 +215,13 @@ cdef int dense_epoch(Epoch *epoch, State state, double work) except -1:
     return 0
 
 
-cdef inline fl_int row_start(const fl_matrix *X, fl_int row) noexcept nogil:
-    return (<int64_t *>X.indptr)[row] if X.wide_indices else (<int32_t *>X.indptr)[row]
-
-
 cdef int prepare_window(Epoch *epoch, Prepared *window, fl_int turn) noexcept nogil:
     cdef fl_matrix X = epoch.scores.X
     cdef fl_int n = list_window(&epoch.order, turn, window.rows), size = 1
     cdef fl_int i, start, end, n_columns
     for i in range(n):
-        start, end = row_start(&X, window.rows[i]), row_start(&X, window.rows[i] + 1)
+        start = core.fl_integer_at(X.indptr, X.wide_indices, window.rows[i])
+        end = core.fl_integer_at(X.indptr, X.wide_indices, window.rows[i] + 1)
         if not 0 <= start <= end <= X.n_stored:
             return core.FL_BROKEN_CSR
         size += end - start
@@ -340,7 +337,8 @@ def run_epoch(State state not None, Matrix X not None, Problems problems not Non
     """Step through all rows of X once, adding their losses, as they were met, to state.loss.
 
     `densify` treats CSR rows as dense ones, `float32` does dense arithmetic in that type,
-    `tiered` lets adaptive steps on sparse rows go by Tiers, and `mapped` says that X may be on disk.
+    `tiered` lets adaptive steps on sparse rows go by Tiers, and `mapped` says that X may be on
+    disk.
     """
     cdef Epoch epoch
     cdef fl_int n = X.view.n_rows, d = X.view.n_cols, k = state.rule.n_scores, i

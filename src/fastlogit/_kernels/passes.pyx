@@ -113,8 +113,8 @@ cdef cnp.ndarray sparse_gradient(Job *job, Matrix X, double work, fl_int scratch
     cdef fl_int d = X.view.n_cols, k = job.scores.n_scores
     cdef cnp.ndarray residuals
     job.gradient_size = (d + 1) * k
-    cdef double per_coef = X.n_values() / (<double>d * k)
-    job.n_groups = chunks_for(work, min(<double>job.n_chunks, max(per_coef / 4, 2 * (per_coef > 1))))
+    cdef double filled = X.n_values() / (<double>d * k)
+    job.n_groups = chunks_for(work, min(<double>job.n_chunks, max(filled / 4, 2 * (filled > 1))))
     cdef cnp.ndarray parts = empty(job.n_groups * (d + 1), k, cnp.NPY_DOUBLE)
     job.out = <double *>parts.data
     job.n_stripes = threads_for(work) // job.n_groups
@@ -178,6 +178,33 @@ def evaluate(Matrix X not None, Problems problems not None, coef, intercept, bin
     for c in range(k if with_gradient else 0):
         (<double *>gradient.data)[d * k + c] = job.sums[c].residual
     return sums[:k], gradient
+
+
+cdef int combine_group(void *pointer, fl_int group, char *scratch) noexcept nogil:
+    cdef Job *job = <Job *>pointer
+    cdef fl_int n = job.scores.X.n_rows
+    if not job.kernels.sound_rows(&job.scores.X, boundary(n, job.n_groups, group),
+                                  boundary(n, job.n_groups, group + 1)):
+        return core.FL_BROKEN_CSR
+    return scatter_stripe(job, group, scratch)
+
+
+def combine_rows(Matrix X not None, cnp.ndarray factors not None):
+    """X.T @ factors, for CSR rows and a contiguous (n, k) array."""
+    cdef Job job
+    cdef fl_int n = X.view.n_rows, d = X.view.n_cols
+    if X.view.indptr == NULL or factors.ndim != 2:
+        raise ValueError("Expected CSR rows and a matrix of factors.")
+    cdef fl_int k = factors.shape[1]
+    job.scores.X, job.scores.n_scores, job.kernels = X.view, k, reals(False)
+    job.scores.residuals = <double *>address(factors, cnp.NPY_DOUBLE, n * k)
+    job.gradient_size, job.n_stripes = d * k, 1
+    job.n_groups = chunks_for(X.work(k), min(n / 16, X.n_values() / (4.0 * d * k)))
+    cdef cnp.ndarray parts = empty(job.n_groups * d, k, cnp.NPY_DOUBLE)
+    job.out = <double *>parts.data
+    raise_faults(run(combine_group, &job, job.n_groups, X.work(k), 0))
+    add_parts(job.out, job.n_groups, job.gradient_size)
+    return parts[:d]
 
 
 cdef int predict_chunk(void *pointer, fl_int chunk, char *scratch) noexcept nogil:

@@ -22,6 +22,20 @@ cdef extern from * nogil:
     #define omp_set_num_threads(n) (void)(n)
     #define omp_get_wtime() ((double)clock() / CLOCKS_PER_SEC)
     #endif
+    #ifdef __linux__
+    /* The fourth field of /proc/loadavg begins with the number of threads that want a core now. */
+    static int no_core_is_idle(void) {
+        static long n_cores;
+        long n_running = 0;
+        FILE *file = fopen("/proc/loadavg", "re");
+        if (file && fscanf(file, "%*s %*s %*s %ld", &n_running) != 1) n_running = 0;
+        if (file) fclose(file);
+        if (!n_cores) n_cores = sysconf(_SC_NPROCESSORS_ONLN);
+        return n_cores > 1 && n_running >= n_cores;
+    }
+    #else
+    #define no_core_is_idle() 0
+    #endif
     #ifdef __clang__
     #define COMPILER "clang " __clang_version__
     #else
@@ -33,6 +47,7 @@ cdef extern from * nogil:
     int omp_get_max_threads()
     void omp_set_num_threads(int n)
     double omp_get_wtime()
+    bint no_core_is_idle()
 
 cdef extern from "Python.h":
     int check_signals "PyErr_CheckSignals"()
@@ -121,22 +136,30 @@ cdef bint interrupted() noexcept with gil:
 
 
 # When something else holds a core, such as OpenBLAS's threads spinning after a NumPy call, a team
-# can wait milliseconds for one member. So short jobs use threads only once they come in a burst,
-# and not for a while after such waits. Races on these times can cost speed, never a result.
-cdef double last_job = 0, burst_work = 0, serial_until = 0, time_saved = 0
+# can wait milliseconds for one member. So short jobs use threads only once they come in a burst
+# that finds a core idle, and not for a while after such waits. Races on these times can cost speed,
+# never a result.
+cdef double last_job = 0, last_team = 0, burst_work = 0, serial_until = 0, time_saved = 0
 
 
 cdef bint worth_threads(double work) noexcept nogil:
-    global last_job, burst_work
+    global last_job, burst_work, serial_until
     cdef double now = omp_get_wtime()
     burst_work = work + (burst_work if now - last_job < 0.005 else 0)
     last_job = now
-    return work > 2e8 or (burst_work > 8e6 and now > serial_until)
+    if work > 2e8:
+        return True
+    if burst_work <= 8e6 or now <= serial_until:
+        return False
+    if now - last_team > 0.02 and no_core_is_idle():  # our own threads are asleep by then
+        serial_until = now + 0.001
+        return False
+    return True
 
 
 cdef int spread(task_function function, void *job, fl_int n_tasks, int n_threads, double work,
                 char *scratch, fl_int scratch_size, bint interruptible) noexcept nogil:
-    global last_job, serial_until, time_saved
+    global last_job, last_team, serial_until, time_saved
     cdef fl_int task
     cdef int faults = 0, thread
     cdef double began, busy = 0
@@ -158,7 +181,7 @@ cdef int spread(task_function function, void *job, fl_int n_tasks, int n_threads
             busy += omp_get_wtime() - began
             if interruptible and thread == 0 and began - checked[0] > 0.1:
                 stop[0], checked[0] = interrupted(), began
-    last_job = omp_get_wtime()
+    last_job = last_team = omp_get_wtime()
     time_saved = min(time_saved + busy - (last_job - start), 0.003)
     if time_saved < -0.002:  # more than waking a thread explains
         serial_until, time_saved = last_job + min(0.1, -10 * time_saved), 0

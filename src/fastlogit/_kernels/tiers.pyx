@@ -33,9 +33,10 @@ cdef class Tiers:
         state.gather(&self.panel, <int32_t *>self.columns.data, 0, self.n_ranked, False)
 
         # Only a column that every row stores is centred, or constant.
-        self.panel.n_columns = min(self.ends[0], self.n_ranked)
-        while self.panel.n_constant and self.panel.constant[self.panel.n_constant - 1] >= self.ends[0]:
-            self.panel.n_constant -= 1
+        cdef Panel *panel = &self.panel
+        panel.n_columns = min(self.ends[0], self.n_ranked)
+        while panel.n_constant and panel.constant[panel.n_constant - 1] >= self.ends[0]:
+            panel.n_constant -= 1
 
     cdef rank_columns(self, State state):
         cdef const double[:] weights = state.column_weights
@@ -80,18 +81,18 @@ cdef class Tiers:
         cdef fl_coordinates part = panel.weights
         cdef Clock *since
         cdef fl_int tier, size
+        cdef double gain
         self.n_steps, panel.size = self.n_steps + 1, 0
         for tier in range(self.n_tiers):
             if self.n_steps % (<fl_int>1 << tier) and not every_tier:
                 break
             since, size = &self.stepped[tier], self.ends[tier] * self.n_scores - panel.size
             if panel.clock.rows > since.rows:
-                reals(False).adaptive_step(
-                    &part, size, (panel.clock.penalty - since.penalty) / (panel.clock.rows - since.rows),
-                    caution, panel.clock.now - since.now)
+                gain = (panel.clock.penalty - since.penalty) / (panel.clock.rows - since.rows)
+                reals(False).adaptive_step(&part, size, gain, caution, panel.clock.now - since.now)
             since[0], panel.size = panel.clock, panel.size + size
-            part.dual, part.root, part.average = part.dual + size, part.root + size, part.average + size
-            part.gradient, part.scale = part.gradient + size, part.scale + size
+            part.dual, part.root, part.scale = part.dual + size, part.root + size, part.scale + size
+            part.average, part.gradient = part.average + size, part.gradient + size
             part.leader += size
 
     cdef void close(self, State state, Panel *panel, double caution) noexcept:

@@ -5,8 +5,8 @@ cimport numpy as cnp
 from libc.stdint cimport int32_t, int64_t
 
 from fastlogit._kernels.arrays cimport Matrix, raise_faults
-from fastlogit._kernels.core cimport FL_BROKEN_CSR, FL_F32, fl_int, fl_matrix
-from fastlogit._kernels.runtime cimport boundary, chunks_for, run
+from fastlogit._kernels.core cimport FL_BROKEN_CSR, FL_F32, fl_int, fl_integer_at, fl_matrix
+from fastlogit._kernels.runtime cimport boundary, chunks_for, reals, run
 
 cnp.import_array()
 
@@ -19,29 +19,21 @@ cdef struct Job:
     double *values
 
 
-cdef inline fl_int integer_at(const void *array, bint wide, fl_int at) noexcept nogil:
-    return (<int64_t *>array)[at] if wide else (<int32_t *>array)[at]
-
-
 cdef int visit_chunk(void *pointer, fl_int chunk, char *_scratch) noexcept nogil:
     """Count the entries, or copy them if there is room yet. Unwanted ones go to a last column
     that never advances, which saves a branch that could not be predicted."""
     cdef Job job = (<Job *>pointer)[0]
     cdef fl_matrix X = job.X
     cdef int64_t *cursors = job.cursors + chunk * (job.n_kept + 1)
-    cdef fl_int i, row, at, start, end, column, place
+    cdef fl_int i, row, at, place
     for i in range(boundary(X.n_rows, job.n_chunks, chunk),
                    boundary(X.n_rows, job.n_chunks, chunk + 1)):
-        row = X.index[i] if X.index else i
-        start = integer_at(X.indptr, X.wide_indices, row)
-        end = integer_at(X.indptr, X.wide_indices, row + 1)
-        if not 0 <= start <= end <= X.n_stored:
+        if not reals(False).sound_rows(&X, i, i + 1):
             return FL_BROKEN_CSR
-        for at in range(start, end):
-            column = integer_at(X.indices, X.wide_indices, at)
-            if <size_t>column >= <size_t>X.n_cols:
-                return FL_BROKEN_CSR
-            place = job.places[column]
+        row = X.index[i] if X.index else i
+        for at in range(fl_integer_at(X.indptr, X.wide_indices, row),
+                        fl_integer_at(X.indptr, X.wide_indices, row + 1)):
+            place = job.places[fl_integer_at(X.indices, X.wide_indices, at)]
             if job.rows:
                 job.rows[cursors[place]] = i
                 job.values[cursors[place]] = (

@@ -251,8 +251,8 @@ random_state, verbose
             weights = part.visited(part.weights[0])
             if self.scoring == "neg_log_loss":  # this needs no copy of the rows
                 logs = part.log_likelihoods(points.reshape(-1, *points.shape[2:]), link)
-                scores.flat = [np.average(log.clip(LOG_EPSILON), weights=weights) for log in logs]
-                return scores
+                means = [np.average(log.clip(LOG_EPSILON), weights=weights) for log in logs]
+                return np.reshape(means, scores.shape)
             X, y, extra = rows.X[test], labels[test], {"sample_weight": weights} if weighted else {}
             for ratio, at in np.ndindex(scores.shape):
                 model.l1_ratio, model.C = l1_ratios.item(ratio), Cs.item(at)

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from fastlogit.loss_table import LOSSES
 from fastlogit.objective import Penalty
 
 Rule = tuple[Callable[[Any], bool], str]  # a test, and what it asks for in words
@@ -60,8 +61,8 @@ RULES: dict[str, Rule] = {
     "l1_ratios": sequence_of(FRACTION),
     "learning_rate": one_of("auto", "optimal", "constant"),
     "loss": (
-        one_of("log_loss", "absolute_error")[0],
-        "'log_loss' or 'absolute_error' (fastlogit fits logistic models: for the hinge loss, "
+        one_of(*LOSSES)[0],
+        f"{' or '.join(map(repr, LOSSES))} (fastlogit fits logistic models: for the hinge loss, "
         "use scikit-learn's LinearSVC or SGDClassifier)",
     ),
     "max_iter": COUNT,

@@ -21,12 +21,13 @@ from fastlogit.estimators.labels import as_labels, encode, find_classes
 from fastlogit.estimators.stream import Stream
 from fastlogit.estimators.tables import as_features, feature_names
 from fastlogit.estimators.training import Data, load, locate_not_finite, locating_bad_values, pose
+from fastlogit.loss_table import LOSSES
 from fastlogit.objective import Array
 from fastlogit.rows.block import Block
 from fastlogit.rows.inputs import as_array, check_weights, is_dask
 from fastlogit.solvers import sgd
-from fastlogit.solvers.starts import settle_absent
 from fastlogit.solvers.result import Stop
+from fastlogit.solvers.starts import settle_absent
 
 TOL = parameters.either(parameters.NOT_NEGATIVE, parameters.NONE)
 SCHEDULE_PARAMETERS = attrgetter(
@@ -195,7 +196,7 @@ class SGDClassifier(LinearClassifier):
         if self.tol is not None and not self.converged_:
             # A row on the wrong side has a log loss above ln 2.
             separated = result.values[-1] * rows.layout.n_rows < math.log(2)
-            unbounded = separated and not (any(schedule.penalty) or schedule.absolute)
+            unbounded = separated and schedule.loss.convex and not any(schedule.penalty)
             reason = SEPARATION if unbounded or result.stop == Stop.SEPARATION else STILL_FALLING
             warnings.warn(reason.format(self.max_iter), ConvergenceWarning, stacklevel=2)
         return self
@@ -272,7 +273,7 @@ class SGDClassifier(LinearClassifier):
         return None if stream is self._stream and np.array_equal(point, stream.model()) else point
 
     def _multi_class(self) -> str:
-        return "ovr" if self.loss == "absolute_error" else self.multi_class
+        return self.multi_class if LOSSES[self.loss].multinomial else "ovr"
 
     def _scheme_for(self, data: Data) -> str:
         return data.scheme(self._multi_class())
@@ -296,7 +297,7 @@ class SGDClassifier(LinearClassifier):
             None if self.batch_size == "auto" else min(int(self.batch_size), sys.maxsize // 2)
         )
         return sgd.Schedule(
-            self.loss == "absolute_error",
+            LOSSES[self.loss],
             penalty,
             eta0,
             batch_size,
@@ -313,10 +314,8 @@ class SGDClassifier(LinearClassifier):
                 "class_weight 'balanced' is not supported for partial_fit, as one batch does not "
                 "show the balance. Pass a dict, with weights from compute_class_weight."
             )
-        if schedule.absolute and self._fitted_scheme == "multinomial":
-            raise ValueError(
-                "A multinomial model cannot go on with loss='absolute_error'. Call fit."
-            )
+        if not schedule.loss.multinomial and self._fitted_scheme == "multinomial":
+            raise ValueError(f"A multinomial model cannot go on with loss={self.loss!r}. Call fit.")
         return schedule
 
     def _stream_classes(self, y: Array, classes: Any) -> Array:

@@ -201,7 +201,8 @@ def _as_one_type(a: NDArray[Any], b: NDArray[Any], unit: int) -> tuple[NDArray[A
     if all(x.dtype.kind in "biuf" and x.itemsize <= 8 for x in (a, b)) and not _rounds(a, b):
         dtype = np.result_type(a, b)
         dtype = np.dtype(np.float32) if dtype == np.float16 else dtype
-        return np.require(a, dtype.str, ("C", "A")), np.require(b, dtype.str, ("C", "A"))
+        a, b = (x.astype(dtype.str, "C", copy=not x.flags.aligned).view(dtype.str) for x in (a, b))
+        return a, b
     codes: dict[Any, int] = {}  # NaN, which differs even from itself, gets a new code each time
     if a.dtype.kind == b.dtype.kind and a.dtype.kind in "mM":  # tolist loses the unit, and NaT
         values = list(np.concatenate([a.ravel(), b.ravel()]))

@@ -8,8 +8,8 @@ from numpy.typing import ArrayLike, NDArray
 
 from fastlogit._kernels import logits as kernels
 from fastlogit._kernels.arrays import Matrix, Problems
-from fastlogit._kernels.passes import evaluate
-from fastlogit.rows.inputs import as_matrix, as_real, as_vector, check_weights
+from fastlogit._kernels.passes import Link, combine_rows, evaluate, predict
+from fastlogit.rows.inputs import as_csr, as_matrix, as_real, as_vector, check_weights
 
 FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
 
@@ -161,7 +161,8 @@ def loss_and_grad(
     >>> grad_coef, grad_intercept
     (array([-0.5]), 0.0)
     """
-    X, y, coef = as_matrix(X), as_vector(y, "y"), as_real(coef, "coef")
+    by_column = getattr(X, "format", None) == "csc"
+    X, y, coef = X if by_column else as_matrix(X), as_vector(y, "y"), as_real(coef, "coef")
     n_rows, n_cols = X.shape
     lines = coef.reshape(1, n_cols) if coef.shape in ((n_cols,), (n_cols, 1)) else coef
     if lines.ndim != 2 or lines.shape[1] != n_cols or not len(lines):
@@ -182,20 +183,7 @@ def loss_and_grad(
     if y.shape not in ((n_rows,), (n_rows, k)) or not n_rows:
         raise _mismatch(y, "X", X.shape)
 
-    weights, total = check_weights(sample_weight, n_rows)
-    scale, matrix = n_rows / total, Matrix(X)
-    if y.ndim == 1:
-        problems = [(k, y, -1, weights, scale, None)]
-    else:
-        problems = [(1, column, -1, weights, scale, None) for column in y.T]
-    # A column with a large offset gives a large term in every row, which cancels in float32.
-    float32 = X.dtype == FLOAT32 == coef.dtype and not matrix.sparse and X.size > 2**14
-    float32 = float32 and np.abs(lines * X[n_rows // 2]).max() < 64
-    sums, gradient = evaluate(matrix, Problems(problems, matrix), lines, offsets, float32)
-    loss = (sums.item(0) if y.ndim == 1 else float(sums[:, 0].sum())) / y.size
-    if loss != loss:
-        _check_labels(y, k if y.ndim == 1 else 1)
-    gradient /= y.size
+    loss, gradient = (_by_columns if by_column else _by_rows)(X, y, lines, offsets, sample_weight)
     dtype = _result_type(X)
     grad_coef = np.ascontiguousarray(gradient[:-1].T, dtype).reshape(coef.shape)
     return loss, grad_coef, gradient.item(-1) if k == 1 else gradient[-1].astype(dtype)
@@ -231,6 +219,45 @@ def absolute_error(
         _check_labels(y, 1)
         _check_labels(np.where(np.isnan(proba), 0, proba), 1, "proba")
     return error
+
+
+def _by_rows(
+    X: Any, y: NDArray[Any], coef: NDArray[Any], offsets: NDArray[Any], sample_weight: Any
+) -> tuple[float, NDArray[Any]]:
+    """The mean loss at (k, d) coefficients, and its (d + 1, k) gradient, in one fused pass."""
+    n_rows = len(y)
+    weights, total = check_weights(sample_weight, n_rows)
+    scale, matrix = n_rows / total, Matrix(X)
+    if y.ndim == 1:
+        problems = [(len(coef), y, -1, weights, scale, None)]
+    else:
+        problems = [(1, column, -1, weights, scale, None) for column in y.T]
+    # A column with a large offset gives a large term in every row, which cancels in float32.
+    float32 = X.dtype == FLOAT32 == coef.dtype and not matrix.sparse and X.size > 2**14
+    float32 = float32 and np.abs(coef * X[n_rows // 2]).max() < 64
+    sums, gradient = evaluate(matrix, Problems(problems, matrix), coef, offsets, float32)
+    loss = (sums.item(0) if y.ndim == 1 else float(sums[:, 0].sum())) / y.size
+    if loss != loss:
+        _check_labels(y, len(coef) if y.ndim == 1 else 1)
+    gradient /= y.size
+    return loss, gradient
+
+
+def _by_columns(
+    X: Any, y: NDArray[Any], coef: NDArray[Any], offsets: NDArray[Any], sample_weight: Any
+) -> tuple[float, NDArray[Any]]:
+    """The same for CSC. Reading it twice, as the CSR rows of X.T, is quicker than converting it."""
+    try:
+        columns = Matrix(as_csr(X.T))
+        logits = combine_rows(columns, np.ascontiguousarray(coef.T, np.float64))
+        logits += offsets
+        loss, residuals = cross_entropy_grad(y, logits, sample_weight=sample_weight)
+        gradient = np.empty((X.shape[1] + 1, len(coef)))
+        gradient[:-1] = predict(columns, residuals.T, np.zeros(len(coef)), Link.SCORES)
+    except ValueError:  # whatever is wrong, such as a NaN, gets the same answer as in any other X
+        return _by_rows(as_matrix(X), y, coef, offsets, sample_weight)
+    gradient[-1] = np.einsum("ic->c", residuals)
+    return loss, gradient
 
 
 def _mean_loss(y: Any, logits: NDArray[Any], sample_weight: Any, gradient: Any) -> float:

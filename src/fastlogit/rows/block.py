@@ -15,6 +15,7 @@ from fastlogit._kernels.logits import summarise
 from fastlogit._kernels.passes import Link
 from fastlogit._kernels.state import State
 from fastlogit._kernels.ufuncs import log_sigmoid
+from fastlogit.loss_table import LOG_LOSS, Loss
 from fastlogit.rows.inputs import find_not_finite, is_mapped
 from fastlogit.rows.interface import Layout, Task
 from fastlogit.rows.requests import Array, Dual, Metric, Position
@@ -80,7 +81,7 @@ class Block:
         return vector if vector is None or self.index is None else vector[self.index]
 
     def problems(
-        self, tasks: Sequence[Task], absolute: bool = False, curvatures: Sequence[Array] = ()
+        self, tasks: Sequence[Task], loss: Loss = LOG_LOSS, curvatures: Sequence[Array] = ()
     ) -> Problems:
         specs = [
             (
@@ -93,7 +94,7 @@ class Block:
             )
             for i, (n_scores, label, positive, weight) in enumerate(tasks)
         ]
-        return Problems(specs, self.matrix, absolute)
+        return Problems(specs, self.matrix, loss.number)
 
     def curvature(self, position: Position) -> Array:
         """Each row's curvature at a position: kept from the pass there, or found again."""
@@ -101,7 +102,7 @@ class Block:
         if known is not None and known.curvature is not None and known.same_as(position):
             return known.curvature
         curvature = self._curvature_buffer(position)
-        self._pass([position], False, False, [curvature])
+        self._pass([position], LOG_LOSS, False, [curvature])
         self._keep_curvature(position, curvature)
         return curvature
 
@@ -150,11 +151,11 @@ class Block:
         return [sums.copy()]
 
     def evaluate(
-        self, positions: Sequence[Position], absolute: bool = False, gradient: bool = True
+        self, positions: Sequence[Position], loss: Loss = LOG_LOSS, gradient: bool = True
     ) -> tuple[Array, Any]:
         """Sums of loss, residual and curvature for each score, and the (d + 1, k) gradient."""
         curvatures = [self._curvature_buffer(position) for position in positions if gradient]
-        sums = self._pass(positions, absolute, gradient, curvatures)
+        sums = self._pass(positions, loss, gradient, curvatures)
         for position, curvature in zip(positions, curvatures, strict=False):
             if self.alone or len(positions) == 1:  # else a later pass of its own gives other bits
                 self._keep_curvature(position, curvature)
@@ -215,14 +216,14 @@ class Block:
         self,
         state: State,
         tasks: Sequence[Task],
-        absolute: bool,
+        loss: Loss,
         settings: tuple[int, bool, int, bool, bool, bool],
     ) -> State:
         """Run an epoch of SGD: see run_epoch for the settings."""
         run_epoch(
             state,
             self.matrix,
-            self.problems(tasks, absolute),
+            self.problems(tasks, loss),
             *settings,
             self.X.shape[0] > 4096 and is_mapped(self.X),
         )
@@ -231,13 +232,13 @@ class Block:
     def _pass(
         self,
         positions: Sequence[Position],
-        absolute: bool,
+        loss: Loss,
         gradient: bool,
         curvatures: Sequence[Array],
     ) -> tuple[Array, Any]:
         points = [position.point for position in positions]
         point = points[0] if len(points) == 1 else np.concatenate(points, axis=1)
-        problems = self.problems([position.task for position in positions], absolute, curvatures)
+        problems = self.problems([position.task for position in positions], loss, curvatures)
         float32 = not any(position.precise for position in positions)
         return passes.evaluate(self.matrix, problems, point[:-1].T, point[-1], float32, gradient)
 

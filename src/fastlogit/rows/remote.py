@@ -273,7 +273,9 @@ class RemoteRows:
     @cached_property
     def layout(self) -> Layout:
         n_rows, n_cols, n_values, sparse, narrow, *_ = zip(*self._layouts, strict=True)
-        return Layout(sum(n_rows), n_cols[0], sum(n_values), sparse[0], all(narrow), latency=LATENCY)
+        return Layout(
+            sum(n_rows), n_cols[0], sum(n_values), sparse[0], all(narrow), latency=LATENCY
+        )
 
     def sum(self, operation: Callable[..., T], *args: Any) -> T:
         shards, call = [shard for shard, _ in self._filled], (self._steps, operation, args)

@@ -71,7 +71,9 @@ def _sample(
         rows, boosts = block, np.ones(len(curvature))
     else:
         norms = block.norms_by(None if unchecked else metric)
-        positions, boosts = moments.sample(curvature, norms, max(share * len(curvature), MIN_SAMPLE))
+        positions, boosts = moments.sample(
+            curvature, norms, max(share * len(curvature), MIN_SAMPLE)
+        )
         rows, curvature = block.subset(positions), curvature[positions]
     if unchecked and not rows.norms_by(metric).max(initial=0) <= metric.limit:
         raise UnusualRows

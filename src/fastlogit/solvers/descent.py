@@ -139,7 +139,9 @@ class Descent:
                 sure = sure or (small and not curvature.is_fading(here, step))
                 stop = Stop.CONVERGED if sure else Stop.ROUNDING
         # Under a huge offset, scores round so coarsely that the last steps hop around the optimum.
-        self.end = here = lowest if lowest.value < here.value * (1 - 10 * ROUNDING) and run.n_stuck else here
+        self.end = here = (
+            lowest if lowest.value < here.value * (1 - 10 * ROUNDING) and run.n_stuck else here
+        )
         return Result(here.theta, stop, run.values[1:] or run.values)
 
     def can_follow(self, penalty: Penalty) -> bool:

@@ -14,7 +14,9 @@ from fastlogit.solvers.columns import Columns, mean_and_scatter
 from fastlogit.solvers.costs import HEAD, Rung
 from fastlogit.solvers.preconditioners import ByScore, Whole
 
-MAX_FADING = 0.2  # the share of a direction's curvature that may go, beyond what sampling.FADING takes
+MAX_FADING = (
+    0.2  # the share of a direction's curvature that may go, beyond what sampling.FADING takes
+)
 
 
 class Hessians:
@@ -180,7 +182,7 @@ class Hessians:
         objective, odds = self.objective, math.exp(-abs(position.point.item(-1)))
         key = id(objective.rows), position.task.weight, share, self.float32, objective.unchecked
         curvature = odds / (1 + odds) ** 2
-        if key not in objective.shared or not 1e-20 < min(curvature, objective.shared[key][0]):
+        if key not in objective.shared or not min(curvature, objective.shared[key][0]) > 1e-20:
             parts = self._gram(position, None, self.varying, share)
             objective.shared[key] = curvature, self.centre, *parts
             return parts

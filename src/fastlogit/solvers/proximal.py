@@ -63,7 +63,9 @@ def balance(coef: Array, penalty: Penalty) -> None:
     k = coef.shape[1]
     if k == 1:
         return
-    pulls = np.arange(-k, k + 1, 2) * min(penalty.l1 / penalty.l2 if penalty.l2 else 1e200, 1e200) / k
+    pulls = (
+        np.arange(-k, k + 1, 2) * min(penalty.l1 / penalty.l2 if penalty.l2 else 1e200, 1e200) / k
+    )
     means = coef.mean(axis=1, keepdims=True) * (penalty.l2 > 0)
     coef -= np.partition(np.hstack([coef, means + pulls]), k, axis=1)[:, k, None]
 

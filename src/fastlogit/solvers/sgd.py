@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from fastlogit._kernels.state import State
+from fastlogit.loss_table import LOG_LOSS, Loss
 from fastlogit.objective import Array, Penalty, mean_loss
 from fastlogit.rows import derive
 from fastlogit.rows.block import Block
@@ -18,7 +19,7 @@ MAX_TIERED = 2**22  # coefficients: in tiers, each takes 64 bytes more
 
 
 class Schedule(NamedTuple):
-    absolute: bool  # the loss: absolute error rather than log loss
+    loss: Loss
     penalty: Penalty  # beside the mean loss
     eta0: float | None  # the constant step, or None for adaptive ones
     batch_size: int | None  # None to choose it
@@ -54,7 +55,7 @@ def hold_out(rows: Rows, fraction: float, seed: int) -> tuple[Rows, Rows]:
 def run_epoch(
     state: State, rows: Rows, tasks: Sequence[Task], schedule: Schedule, seed: int, warm_up: bool
 ) -> State:
-    """`warm_up` takes the log loss for the absolute error, which is flat far from its optimum."""
+    """`warm_up` takes the log loss for one that is not convex, and so flat far from its optimum."""
     adaptive, n_rows = schedule.eta0 is None, state.rows_observed
     batch, densify, float32, tiered = schedule.batch_size or 1, False, False, False
     size = rows.X.shape[0] if isinstance(rows, Block) else n_rows
@@ -71,14 +72,14 @@ def run_epoch(
             tiered = repaid and size >= 32 * batch and layout.n_cols * state.n_scores <= MAX_TIERED
         float32 = layout.narrow and fits_float32(*state.standardisation)
     state.loss = 0
-    absolute = schedule.absolute and not (warm_up and adaptive)
+    loss = LOG_LOSS if warm_up and adaptive and not schedule.loss.convex else schedule.loss
     settings = batch, schedule.shuffle, seed, densify, float32, tiered
     return rows.relay(
         Block.train,
         state,
         seed + int(state.rows_stepped) if schedule.shuffle else None,
         tasks,
-        absolute,
+        loss,
         settings,
     )
 
@@ -94,9 +95,10 @@ def descend(
     report: Callable[[], object],
 ) -> tuple[State, Result]:
     """Run epochs until the objective, or the loss on held-out rows, stops falling."""
-    n_warm = min(5, patience.max_iter // 2) if schedule.absolute and not state.rows_stepped else 0
+    loss = schedule.loss
+    n_warm = 0 if loss.convex or state.rows_stepped else min(5, patience.max_iter // 2)
     precise = not (rows.layout.narrow and fits_float32(*state.standardisation))
-    unpenalised = not (schedule.absolute or any(schedule.penalty))
+    unpenalised = loss.convex and not any(schedule.penalty)
     values: list[float] = []
     lowest: list[float] = []  # of the watched value, up to each epoch
     best: Array | None = None
@@ -108,19 +110,17 @@ def descend(
             values.append(state.loss / rows.layout.n_rows)
             continue
         point = state.coefficients()
-        watched = mean_loss(
-            rows, tasks, point, schedule.absolute, precise
-        ) + schedule.penalty.value(point[:-1])
+        watched = mean_loss(rows, tasks, point, loss, precise) + schedule.penalty.value(point[:-1])
         values.append(watched)
         if held_out is not None:
-            watched = mean_loss(held_out, tasks, point, schedule.absolute, precise)
+            watched = mean_loss(held_out, tasks, point, loss, precise)
         if not lowest or watched < lowest[-1]:
             best = point
         lowest.append(min([watched, *lowest[-1:]]))
         if unpenalised and patience.tol and values[-1] < SEPARATED * values[0] / rows.layout.n_rows:
             stop = Stop.SEPARATION
             break
-        if held_out is not None or schedule.absolute:  # neither has a minimum to reach
+        if held_out is not None or not loss.convex:  # neither has a minimum to reach
             change = (lowest[max(0, epoch - 1)] - lowest[-1]) * (10 if held_out is None else 1)
         else:
             # The averaged model closes its gap like 1 / epochs, so the range of the objective over
