@@ -7,7 +7,7 @@ static void sum_chances(const fl_chances *chances, fl_int first, fl_int last, do
     doubles all = {0}, uncapped = {0};
 #define STEP(j, n)                                                                         \
     do {                                                                                   \
-        vec chance = rate * load_first(curvature + j, n) * (load_first(norms + j, n) + 1); \
+        vec chance = load_first(curvature + j, n) * (load_first(norms + j, n) + 1) * rate; \
         all = add_widened(all, smaller(chance, splat(1)));                                 \
         uncapped = add_widened(uncapped, keep((mask)(chance < 1), chance));                \
     } while (0)

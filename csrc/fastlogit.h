@@ -95,9 +95,8 @@ typedef struct {
     fl_matrix X;
     fl_column weights;    /* by order of visit */
     const double *centre; /* padded */
-    /* If `norms` is set, it receives sum_j min(precision_j (x_j - centre_j)^2, cap) of each row. */
-    const double *precision;
-    double cap;
+    /* If `norms` is set, it gets sum_j min(precision_j (x_j - centre_j)^2, cap_j) of each row. */
+    const double *precision, *cap;
     float *norms;
 } fl_survey;
 
@@ -122,7 +121,7 @@ typedef struct {
 } fl_chances;
 
 static inline float fl_chance(const fl_chances *chances, fl_int row) {
-    return chances->rate * chances->curvature[row] * (chances->norms[row] + 1);
+    return chances->curvature[row] * (chances->norms[row] + 1) * chances->rate;
 }
 
 /* Receives a copy of some CSR rows, with their columns renumbered from 0 in order of appearance. */

@@ -36,8 +36,7 @@ INLINE vec capped_square(vec deviation, vec precision, vec cap) {
 INLINE void survey_rows(const fl_survey *survey, line_set set, bool narrow, bool with_norms,
                         const real *weights, real *norms, real *restrict out) {
     real *restrict second = out + fl_padded(set.length);
-    const real *centres = survey->centre, *precisions = survey->precision;
-    vec cap = splat(survey->cap);
+    const real *centres = survey->centre, *precisions = survey->precision, *caps = survey->cap;
     for (fl_int i = 0; i < set.n_lines; i += 4) {
         lookahead ahead = look_ahead(&set, i, 4, narrow);
         vec norm[4] = {{0}, {0}, {0}, {0}};
@@ -50,7 +49,7 @@ INLINE void survey_rows(const fl_survey *survey, line_set set, bool narrow, bool
         for (int k = 0; k < 4; k++) {                                                       \
             vec deviation = load_line(set.line[i + k], j, n, narrow) - centre;              \
             add_deviation(deviation, splat(weights[i + k]), &sums);                         \
-            if (with_norms) norm[k] += capped_square(deviation, load(precisions + j), cap); \
+            if (with_norms) norm[k] += capped_square(deviation, load(precisions + j), load(caps + j)); \
         }                                                                                   \
         store(out + j, sums.first), store(second + j, sums.second);                         \
     } while (0)
@@ -64,7 +63,7 @@ INLINE void survey_columns(const fl_survey *survey, line_set set, bool narrow, b
                            const real *weights, real *norms, real *restrict out) {
     memset(norms, 0, fl_padded(set.length) * sizeof *norms);
     for (fl_int column = 0; column < set.n_lines; column++) {
-        vec centre = splat(survey->centre[column]), cap = splat(survey->cap);
+        vec centre = splat(survey->centre[column]), cap = splat(with_norms ? survey->cap[column] : 0);
         vec precision = splat(with_norms ? survey->precision[column] : 0);
         lookahead ahead = look_ahead(&set, column, 1, narrow);
         moment_pair sums = {{0}, {0}}, other = sums, swap; /* two chains hide the latency */
@@ -106,7 +105,7 @@ INLINE int survey_sparse(const fl_matrix *matrix, bool wide, bool float32, const
                                   out[j].second + weight * deviation * deviation, stamp};
             if (!survey->norms) continue;
             double square = deviation * deviation * survey->precision[j];
-            norm += square < survey->cap ? square : survey->cap;
+            norm += square < survey->cap[j] ? square : survey->cap[j];
         }
         norms[i] = norm;
     }

@@ -49,6 +49,7 @@ import re, tomllib
 project = tomllib.load(open("source/pyproject.toml", "rb"))["project"]
 for requirement in sum(project["optional-dependencies"].values(), project["dependencies"]):
     print(re.sub(r"\[.*\]", "", requirement).replace(">=", "=="))
+print("polars==1.20.0")  # of the same age: the oldest scikit-learn cannot read later frames
 END
 }
 

@@ -154,7 +154,7 @@ static void check_survey(const example *e) {
     double *centre = ZEROS(double, line), *precision = ZEROS(double, line), *out = ZEROS(double, 4 * line);
     FOR(j, d) centre[j] = uniform(-0.5, 0.5), precision[j] = uniform(0, 2);
     fl_survey survey = {.X = e->X, .weights = COLUMN(e->w), .centre = centre, .precision = precision,
-                        .cap = 1, .norms = ZEROS(float, n)};
+                        .cap = RANDOM(double, line, 0.5, 1), .norms = ZEROS(float, n)};
     EQUAL(FL_TABLE.survey(&survey, 0, n, SCRATCH(FL_TABLE.survey_scratch(&survey)), out), 0);
     double *norms = ZEROS(double, n);
     FOR(j, d) {
@@ -162,7 +162,7 @@ static void check_survey(const example *e) {
         FOR(i, n) {
             double x = e->x[i * d + j], deviation = e->X.indptr && !x ? 0 : x - centre[j];
             first += e->w[i] * deviation, second += e->w[i] * deviation * deviation;
-            norms[i] += fmin(precision[j] * deviation * deviation, 1);
+            norms[i] += fmin(precision[j] * deviation * deviation, survey.cap[j]);
         }
         NEAR(e->X.indptr ? ((fl_moments *)out)[j].first : out[j], first, n);
         NEAR(e->X.indptr ? ((fl_moments *)out)[j].second : out[line + j], second, n);

@@ -31,7 +31,11 @@ each_form = pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
 def test_the_fit_equals_scikit_learns_tight_one(form, scheme, options):
     X, y = draw(scheme)
     weights = 1 + np.arange(200) % 3
-    reference = Reference(C=0.3, solver="newton-cg", tol=1e-10, **options).fit(X + 1, y, weights)
+    reference = Reference(C=0.3, solver="newton-cg", tol=1e-10, **options)
+    if "class_weight" in options:  # before 1.7, scikit-learn's "balanced" ignores sample weights
+        totals = np.bincount(y, weights)
+        reference.set_params(class_weight=dict(enumerate(totals.mean() / totals)))
+    reference.fit(X + 1, y, weights)
     model = exact(C=0.3, **options).fit(form(X + 1), y, weights)
     np.testing.assert_allclose(point(model), point(reference), atol=1e-7)
 

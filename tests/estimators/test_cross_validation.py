@@ -146,3 +146,24 @@ def test_a_bad_search_is_refused(options):
 def test_a_test_fold_of_no_weight_is_refused():
     with pytest.raises(ValueError, match="weight"):
         LogisticRegressionCV(cv=KFold(4)).fit(*draw(), np.arange(200) >= 50)
+
+
+def test_each_label_is_clipped_by_itself():
+    X = np.random.default_rng(0).normal(size=(200, 2))
+    y, folds = (X > 0) * 1, [(np.arange(100), np.arange(100, 200))]
+    X[150, 0], y[150, 0] = 3, 0
+    search = LogisticRegressionCV(Cs=[1e4], cv=folds)
+    alone = [search.fit(X, label).scores_ for label in y.T]
+    assert search.fit(X, y).scores_ == pytest.approx(np.mean(alone))
+
+
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
+@pytest.mark.parametrize("constant", [0, 1, 1.7e9, 1.7e12])
+def test_a_column_that_varies_on_test_rows_alone_gets_no_coefficient(constant, form):
+    rng = np.random.default_rng(0)
+    X, train, test = rng.normal(size=(400, 4)), np.arange(200), np.arange(200, 400)
+    y = X[:, 0] + rng.logistic(size=400) > 0
+    X[:, 3] = constant + 86_400 * (np.arange(400) // 200)
+    model = LogisticRegressionCV(Cs=[1, np.inf], cv=[(train, test)]).fit(form(X), y)
+    alone = exact(C=np.inf).fit(X[train], y[train])
+    np.testing.assert_allclose(model.coefs_paths_[0, 0, 1, :, :-1], alone.coef_, rtol=1e-7)

@@ -8,12 +8,13 @@ from pathlib import Path
 import dask
 import dask.array as da
 import dask.dataframe as dd
+import dask.threaded
 import numpy as np
 import pandas as pd
 import pytest
 from distributed import Client, LocalCluster
 from numpy.testing import assert_allclose, assert_array_equal
-from scipy.sparse import csr_array, random_array
+from scipy.sparse import csr_array, csr_matrix, random_array
 from sklearn.base import clone
 from sklearn.exceptions import DataConversionWarning, NotFittedError
 from sklearn.metrics import log_loss
@@ -92,7 +93,9 @@ def test_the_optimum_is_that_in_memory(anywhere, options, y, form):
 @pytest.mark.parametrize("l1_ratio", [0.0, 1.0])
 def test_wide_sparse_rows_reach_the_optimum(l1_ratio):
     wide = random_array((N, 7000), density=0.002, random_state=0, format="csr")
-    blocks = da.from_array(wide, (1000, 4000), asarray=False)
+    blocks = da.from_array(
+        csr_matrix(wide), (1000, 4000), asarray=False
+    )  # old Dask joins no arrays
     model = LogisticRegression(l1_ratio=l1_ratio, C=2.0, tol=1e-12)
     assert_same_fit(model, (blocks, Y), (wide, Y))
 
@@ -263,7 +266,7 @@ def test_n_jobs_caps_the_tasks_on_a_worker(client, monkeypatch):
 def test_a_worker_killed_mid_fit_changes_no_bit(client, monkeypatch, tmp_path, model):
     order = np.random.default_rng(3).permutation(N)
     data = lazy(X[order], 400), lazy(Y3[order], 700)
-    with dask.config.set(scheduler="threads"):
+    with dask.config.set(scheduler=dask.threaded.get):
         wanted = clone(model).fit(*data)
     run, rounds, mark = remote.Cluster.run, [], tmp_path / "killed"
 

@@ -7,6 +7,8 @@ import pytest
 from classifier_helpers import assert_optimal, assert_same, exact, stochastic
 from scipy import sparse
 
+from fastlogit.solvers import sgd
+
 N_ROWS, C = 6_000, 0.1
 
 
@@ -32,6 +34,15 @@ def test_tiers_reach_the_optimum(weighted, order, n_classes):
     assert_optimal(model, exact(C).fit(X, y, weights), X, y, 1 / (C * N_ROWS), weights=weights)
     assert not model.coef_[:, -1].any()
     assert not model.coef_[:, abs(X).T @ weights == 0].any()
+
+
+@pytest.mark.parametrize("shuffle", [True, False])
+def test_tiers_serve_shuffled_rows_alone(shuffle, monkeypatch):
+    """In their own order, rows may bring all of a rare column within one of its steps."""
+    model = stochastic(C, N_ROWS, max_iter=1, tol=None, shuffle=shuffle)
+    coef = model.fit(*words()).coef_
+    monkeypatch.setattr(sgd, "MAX_TIERED", 0)
+    assert np.array_equal(coef, model.fit(*words()).coef_) != shuffle
 
 
 def test_tiers_give_exact_zeros():

@@ -208,3 +208,48 @@ def test_labels_that_share_dual_sweeps_equal_separate_fits(n_classes):
     for label in range(n_classes):
         alone = LogisticRegression(tol=1e-10).fit(X, y == label)
         np.testing.assert_allclose(together.coef_[label], alone.coef_[0], atol=1e-4)
+
+
+@pytest.mark.parametrize("factor", [1e3, 1e6])
+def test_l1_on_nearly_collinear_columns(factor):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(3_000, 25))
+    y = (X @ rng.normal(size=25) / 3 + rng.logistic(size=3_000) > 0).astype(int)
+    X[:, :9] += factor * rng.normal(size=(3_000, 1))
+    assert assert_within_tol((X, y, np.ones(3_000), 1.0), l1_ratio=1.0).n_iter_ < 20
+
+
+def test_l1_with_many_classes_and_an_outlier():
+    rng = np.random.default_rng(11)
+    X = rng.normal(size=(100, 3))
+    y = (X @ rng.normal(size=(3, 3)) + rng.gumbel(size=(100, 3))).argmax(axis=1)
+    X[0, 0] = 1e5
+    assert_within_tol((X, y, np.ones(100), 1.0), l1_ratio=1.0)
+
+
+def test_a_float32_hessian_is_not_trusted_beside_one_huge_direction():
+    rng = np.random.default_rng(8)
+    X, y = rng.normal(size=(90, 1_050)), (rng.random(90) < 0.5).astype(int)
+    assert_within_tol((X + 1e4 * rng.normal(size=(90, 1)), y, np.ones(90), 1.0))
+
+
+@pytest.mark.parametrize("n_rows", [200, 70_000])
+@pytest.mark.parametrize("l1_ratio", [0.0, 1.0])
+@pytest.mark.parametrize("value", [1e15, 1e30, 9.97e36])
+def test_a_fill_value_on_the_right_side_changes_nothing(value, l1_ratio, n_rows):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(n_rows, 5))
+    y = X.sum(axis=1) + rng.logistic(size=n_rows) > 0
+    X[101, 2], y[101] = 100, True
+    wanted = LogisticRegression(l1_ratio=l1_ratio, tol=1e-12).fit(X, y).loss_curve_[-1]
+    X[101, 2] = value
+    model = LogisticRegression(l1_ratio=l1_ratio).fit(X, y)
+    assert model.loss_curve_[-1] == pytest.approx(wanted, rel=1e-6)
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+def test_settling_the_zeros_stays_within_max_iter():
+    rng = np.random.default_rng(45)
+    X = rng.normal(size=(200, 12)) + rng.normal(size=(200, 1))
+    y = X[:, 0] + rng.logistic(size=200) > 0
+    assert LogisticRegression(l1_ratio=1, C=0.1, tol=1e-2, max_iter=1).fit(X, y).n_iter_ == 1

@@ -58,7 +58,7 @@ cdef class Factor:
             if self.jitter > 1e30:
                 raise FloatingPointError("The Hessian is not finite.")
             self.jitter *= 10
-        self.unexplained = 1
+        self.unexplained = self.jitter < 2e-5  # any more would pass for curvature
         for j in range(size):
             self.unexplained = min(self.unexplained, self.get(self.lower, j * (size + 1)) ** 2)
 

@@ -63,7 +63,7 @@ cdef extern from "fastlogit.h" nogil:
         fl_column weights
         const double *centre
         const double *precision
-        double cap
+        const double *cap
         float *norms
 
     ctypedef struct fl_gram:

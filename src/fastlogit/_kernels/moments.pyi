@@ -9,7 +9,7 @@ def survey(
     weights: NDArray[Any] | None,
     centre: NDArray[Any],
     precision: NDArray[Any] | None = None,
-    cap: float = 0,
+    cap: NDArray[Any] | None = None,
     norms: NDArray[Any] | None = None,
 ) -> tuple[Any, NDArray[Any], NDArray[Any]]: ...
 def gram(

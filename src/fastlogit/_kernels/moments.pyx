@@ -52,25 +52,27 @@ cdef cnp.ndarray padded_copy(values, fl_int n):
     return copy
 
 
-def survey(Matrix X not None, weights, centre, precision=None, double cap=0, norms=None):
+def survey(Matrix X not None, weights, centre, precision=None, cap=None, norms=None):
     """The weighted sums of 1, x - centre and (x - centre)^2 over each column's stored entries.
 
     Returns three vectors. The first is None for dense rows, where every entry is stored.
-    With `precision`, the rows' capped squared norms are written to `norms`.
+    With `precision` and `cap`, the rows' capped squared norms are written to `norms`.
     """
     cdef Job job
     cdef fl_int n = X.view.n_rows, d = X.view.n_cols
     cdef double work = 2 * X.work(1)
     cdef bint sparse = X.view.indptr != NULL
     memset(&job, 0, sizeof(Job))
-    if precision is None:
+    if precision is None or cap is None:
         norms = None
     if sparse and d > 4096 and not centre.any():
         centre = None  # which saves a cache miss for each entry
     if not sparse:
         centre = padded_copy(centre, d)
-        precision = None if precision is None else padded_copy(precision, d)
-    job.survey.X, job.survey.weights, job.survey.cap = X.view, column_of(weights, n, 1), cap
+    if norms is not None:
+        precision, cap = padded_copy(precision, d), padded_copy(cap, d)
+    job.survey.X, job.survey.weights = X.view, column_of(weights, n, 1)
+    job.survey.cap = <double *>address(cap, cnp.NPY_DOUBLE, d)
     job.survey.centre = <double *>address(centre, cnp.NPY_DOUBLE, d)
     job.survey.precision = <double *>address(precision, cnp.NPY_DOUBLE, d)
     job.survey.norms = <float *>address(norms, cnp.NPY_FLOAT, n)

@@ -22,7 +22,9 @@ cdef extern from * nogil:
     #define omp_set_num_threads(n) (void)(n)
     #define omp_get_wtime() ((double)clock() / CLOCKS_PER_SEC)
     #endif
-    #ifdef __linux__
+    #if defined(__linux__) && defined(__GLIBC__) /* musl would count only our own cores */
+    #include <stdio.h>
+    #include <unistd.h>
     /* The fourth field of /proc/loadavg begins with the number of threads that want a core now. */
     static int no_core_is_idle(void) {
         static long n_cores;

@@ -208,6 +208,8 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
             )
         if not same:
             validate_data(self, X, reset=False, skip_check_array=True, ensure_2d=False)
+            if given is not None and names is not None:  # a frame that scikit-learn cannot read
+                raise ValueError(f"X has the columns {given[:20]}, but fit had {names[:20]}.")
         X = as_features(X)
         if width is not None and X.shape[1] != width:
             raise ValueError(

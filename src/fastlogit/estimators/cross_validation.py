@@ -250,8 +250,10 @@ random_state, verbose
             part = rows.subset(test)
             weights = part.visited(part.weights[0])
             if self.scoring == "neg_log_loss":  # this needs no copy of the rows
-                logs = part.log_likelihoods(points.reshape(-1, *points.shape[2:]), link)
-                means = [np.average(log.clip(LOG_EPSILON), weights=weights) for log in logs]
+                logs = part.log_likelihoods(
+                    points.reshape(-1, *points.shape[2:]), link, LOG_EPSILON
+                )
+                means = [np.average(log, weights=weights) for log in logs]
                 return np.reshape(means, scores.shape)
             X, y, extra = rows.X[test], labels[test], {"sample_weight": weights} if weighted else {}
             for ratio, at in np.ndindex(scores.shape):

@@ -90,8 +90,8 @@ class SGDClassifier(LinearClassifier):
     converged_ : bool
         Whether `tol` ended the last fit.
     loss_curve_ : list of float
-        The objective after each epoch. With ``tol=None`` and in `partial_fit`, which make no pass
-        to find it, the mean loss of the rows as they were met.
+        The objective after each epoch. In `partial_fit`, or with ``tol=None`` and no early
+        stopping, no pass is made to find it: it is the mean loss of the rows as they were met.
 
     Examples
     --------

@@ -64,7 +64,7 @@ class Stream:
             state.assign(start)
         self.total_weights, self.published = totals, None
         warm_up = state.rows_stepped < WARM_UP and start is None
-        sgd.run_epoch(state, rows, tasks, schedule, self.seed, warm_up)
+        sgd.run_epoch(state, rows, n_rows, tasks, schedule, self.seed, warm_up)
         state.tiers = None
         return state.loss / n_rows
 

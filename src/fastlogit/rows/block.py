@@ -18,7 +18,7 @@ from fastlogit._kernels.ufuncs import log_sigmoid
 from fastlogit.loss_table import LOG_LOSS, Loss
 from fastlogit.rows.inputs import find_not_finite, is_mapped
 from fastlogit.rows.interface import Layout, Task
-from fastlogit.rows.requests import Array, Dual, Metric, Position
+from fastlogit.rows.requests import Array, Dual, Epoch, Metric, Position
 
 T = TypeVar("T")
 
@@ -51,7 +51,9 @@ class Block:
         sparse = self.matrix.sparse
         narrow = not sparse and np.can_cast(self.X.dtype, np.float32)
         by_column = not sparse and abs(self.X.strides[1]) > max(64, abs(self.X.strides[0]))
-        return Layout(*self.matrix.shape, self.matrix.n_values(), sparse, narrow, by_column)
+        weighted = any(weights is not None for weights in self.weights)
+        size = *self.matrix.shape, self.matrix.n_values()
+        return Layout(*size, sparse, narrow, by_column, weighted)
 
     @cached_property
     def _zeros(self) -> Array:
@@ -135,6 +137,11 @@ class Block:
                 line[:] = np.bincount(labels, weights, len(line))
         return totals
 
+    def n_dropped(self, weight: int) -> int:
+        """How many rows have a 0 in one of the vectors of weights."""
+        weights = self.visited(self.weights[weight])
+        return 0 if weights is None else int(np.count_nonzero(weights == 0))
+
     def mean_square(self) -> float:
         """About the mean square of a sparse matrix's stored values."""
         values = self.X.data[:: len(self.X.data) // 4096 + 1].astype(np.float64)
@@ -184,13 +191,13 @@ class Block:
         curvature = self.curvature(position)[score]
         return summarise(curvature)[0], *moments.survey(self.matrix, curvature, centre)
 
-    def log_likelihoods(self, models: Array, link: int) -> Iterator[Array]:
-        """For each (k, d + 1) model, the log probability that it gives each row's class; of many
-        labels, the mean."""
+    def log_likelihoods(self, models: Array, link: int, floor: float) -> Iterator[Array]:
+        """For each (k, d + 1) model, the log probability that it gives each row's class, held above
+        a floor; of many labels, the mean."""
         if link not in (Link.BINARY, Link.EACH):
             for model in models:
                 logs = passes.predict(self.matrix, model[:, :-1], model[:, -1], link, True)
-                yield logs[np.arange(len(logs)), self.visited(self.labels[0])]
+                yield logs[np.arange(len(logs)), self.visited(self.labels[0])].clip(floor)
             return
         signs = np.array([self.visited(labels) for labels in self.labels], np.int8) * 2 - 1
         size = max(1, min(16 // len(signs), 2**19 // models[0].size))  # models that share a pass
@@ -198,7 +205,7 @@ class Block:
             lines = np.concatenate(models[first : first + size])
             scores = passes.predict(self.matrix, lines[:, :-1], lines[:, -1], Link.SCORES)
             for own in scores.T.reshape(-1, *signs.shape):
-                logs = log_sigmoid(own * signs)
+                logs = log_sigmoid(own * signs).clip(floor)
                 yield logs[0] if len(logs) == 1 else logs.mean(axis=0)
 
     def not_finite(self) -> list[tuple[int, tuple[int, int, float] | None]]:
@@ -212,21 +219,10 @@ class Block:
         state.observe(self.matrix, weights, total)
         return state
 
-    def train(
-        self,
-        state: State,
-        tasks: Sequence[Task],
-        loss: Loss,
-        settings: tuple[int, bool, int, bool, bool, bool],
-    ) -> State:
-        """Run an epoch of SGD: see run_epoch for the settings."""
-        run_epoch(
-            state,
-            self.matrix,
-            self.problems(tasks, loss),
-            *settings,
-            self.X.shape[0] > 4096 and is_mapped(self.X),
-        )
+    def train(self, state: State, tasks: Sequence[Task], loss: Loss, epoch: Epoch) -> State:
+        """Run an epoch of SGD."""
+        mapped = self.X.shape[0] > 4096 and is_mapped(self.X)
+        run_epoch(state, self.matrix, self.problems(tasks, loss), *epoch, mapped)
         return state
 
     def _pass(

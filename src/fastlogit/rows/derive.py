@@ -41,6 +41,12 @@ def part(block: Block, fraction: float, seed: int, held_out: bool) -> Block:
     return block.subset(np.flatnonzero(taken == held_out))
 
 
+def kept(block: Block, weight: int) -> Block:
+    """The rows that one of the vectors of weights does not drop."""
+    weights = block.visited(block.weights[weight])
+    return block if weights is None else block.subset(np.flatnonzero(weights != 0))
+
+
 def folded(block: Block, folds: Sequence[Array]) -> Block:
     """A vector of weights for each fold, which is 0 for the rows that it does not list."""
     numbers, weights = np.arange(block.X.shape[0]), block.weights[0]

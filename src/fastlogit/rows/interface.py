@@ -24,6 +24,7 @@ class Layout(NamedTuple):
     sparse: bool
     narrow: bool  # dense, and float32 holds its values exactly
     by_column: bool = False  # dense, with the values of a row far apart
+    weighted: bool = False  # some weights may be other than 1
     latency: float = 0.0  # microseconds that any operation takes, however few rows it reads
 
 

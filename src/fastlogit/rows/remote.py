@@ -272,10 +272,11 @@ class RemoteRows:
 
     @cached_property
     def layout(self) -> Layout:
-        n_rows, n_cols, n_values, sparse, narrow, *_ = zip(*self._layouts, strict=True)
-        return Layout(
-            sum(n_rows), n_cols[0], sum(n_values), sparse[0], all(narrow), latency=LATENCY
+        n_rows, n_cols, n_values, sparse, narrow, by_column, weighted, _ = zip(
+            *self._layouts, strict=True
         )
+        kind = sparse[0], all(narrow), any(by_column), any(weighted)
+        return Layout(sum(n_rows), n_cols[0], sum(n_values), *kind, LATENCY)
 
     def sum(self, operation: Callable[..., T], *args: Any) -> T:
         shards, call = [shard for shard, _ in self._filled], (self._steps, operation, args)

@@ -47,12 +47,23 @@ class Dual:
     sweep: int = 0  # seeds the order of the rows
 
 
+class Epoch(NamedTuple):
+    """How SGD goes through the rows: the arguments of run_epoch, which explains them."""
+
+    batch: int
+    shuffle: bool
+    seed: int
+    densify: bool
+    float32: bool
+    tiered: bool
+
+
 class Metric(NamedTuple):
     """The squared norm sum(min(precision * (x - centre)^2, cap)), which finds unusual rows."""
 
     centre: Array
     precision: Array
-    cap: float
+    cap: Array
     limit: float = math.inf  # if finite, no row is expected beyond it, so none is looked for
 
 

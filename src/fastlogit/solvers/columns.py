@@ -58,6 +58,19 @@ def survey_columns(rows: Rows) -> Columns:
     return columns._replace(metric=metric)
 
 
+def survey_kept_rows(rows: Rows, weight: int, columns: Columns) -> Columns:
+    """The columns on the rows of positive weight, if one may vary on the dropped rows alone.
+
+    Its coefficient would be left to rounding, and would then spoil predictions for those rows.
+    """
+    few = rows.map(derive.thinned, max(1, rows.layout.n_rows // PREVIEW)).map(derive.kept, weight)
+    if few.layout.n_rows:
+        seen = _survey(few, few.sum(Block.first_row)[0], None)
+        if np.count_nonzero(seen.variance) == np.count_nonzero(columns.variance):
+            return columns
+    return survey_columns(rows.map(derive.kept, weight))._replace(metric=columns.metric)
+
+
 def glance_at_columns(rows: Rows) -> Columns | None:
     """Columns as a few rows show them, if all vary there and no row stands out.
 
@@ -86,7 +99,8 @@ def _preview(rows: Rows) -> tuple[Rows, Columns, Metric]:
     np.divide(1, columns.variance, out=precision, where=columns.variance > 1e-300)
     # Entries that the preview never saw are rare, so their rows matter. The cap stands in for
     # their unknown scale.
-    return preview, columns, Metric(columns.centre, precision, preview.layout.n_rows)
+    cap = np.where(precision == 1e300, preview.layout.n_rows, np.inf)
+    return preview, columns, Metric(columns.centre, precision, cap)
 
 
 def _stored_throughout(rows: Rows) -> Array:

@@ -40,6 +40,8 @@ class Curvature:
 
         Their curvature has gone or is about to, and it hides how far the others would move.
         """
+        if not self.trusted:
+            return False
         travel = self._theta - here.theta + step
         self._faded = not self.hessians.outlasts(self.preconditioner, travel)
         return self._faded

@@ -24,6 +24,7 @@ ROUNDING = 1e-15  # a relative gap that float64 cannot tell from 0
 SEPARATED = 1e-9  # a total loss that leaves no row wrong, as weights average 1
 UNDERFLOW = 1e-30  # the same under a penalty too weak to matter: curvature is kept in float32
 RUNAWAY = 1e-11  # a relative gap at which curvature that still fades means separation
+MAX_FADING_STEPS = 200  # more than it takes a float32 curvature to underflow
 
 
 @dataclass
@@ -37,6 +38,7 @@ class Run:
     gaps: list[float]  # as predicted at each point
     confirmed: float = np.inf  # the last gap that a fresh, whole Hessian put within tol
     n_stuck: int = 0  # how often that gap has failed to shrink
+    n_fading: int = 0  # how often it was too small to see, but curvature still faded
 
     @property
     def is_spent(self) -> bool:
@@ -53,13 +55,15 @@ class Run:
     def has_stalled(self, bound: float) -> bool:
         """A partial Hessian can miss flat directions. A small duality gap limits what they hide."""
         values, aim = self.values, max(self.aim, ROUNDING)
-        bounded = bound <= 30 * aim
+        bounded = bound <= min(30, 600 / len(values)) * aim  # a long run has many flat directions
         window = max(3, len(values) // 10) if bounded else max(12, len(values) // 3)
         if len(values) <= 2 * window or max(self.gaps[-3:]) > aim / (3 if bounded else 30):
             return False
         earlier, gain = -np.diff(values[-2 * window - 1 :: window]) / values[-1]
         # If gains go on shrinking from window to window, the rest is gain^2 / (earlier - gain).
-        return bool(gain <= aim / 20 or (bounded and gain**2 <= (earlier - gain) * aim / 3))
+        if bounded:
+            return bool(gain <= aim / 20 or gain**2 <= (earlier - gain) * aim / 3)
+        return bool(gain <= aim / 1000)
 
 
 class Descent:
@@ -121,7 +125,7 @@ class Descent:
 
             if stop is None and run.is_spent:
                 stop = Stop.CONVERGED if bound <= run.tol else Stop.ITERATIONS
-            elif stop is not None and not self._moves_zeros(here, step):
+            elif stop is not None and (run.is_spent or not self._moves_zeros(here, step)):
                 break
             elif (there := (yield from self._advance(here, step, gap))) is not None:
                 here, lowest = there, min(there, lowest, key=lambda point: point.value)
@@ -134,9 +138,8 @@ class Descent:
                 self.method.forget()
                 curvature.renew(here)
             elif stop is None:
-                small = curvature.trusted and abs(gap) <= run.tol / 4
-                sure = bound <= run.tol or abs(gap) < ROUNDING
-                sure = sure or (small and not curvature.is_fading(here, step))
+                small = abs(gap) <= (run.tol / 4 if curvature.trusted else ROUNDING)
+                sure = bound <= run.tol or (small and not curvature.is_fading(here, step))
                 stop = Stop.CONVERGED if sure else Stop.ROUNDING
         # Under a huge offset, scores round so coarsely that the last steps hop around the optimum.
         self.end = here = (
@@ -183,7 +186,12 @@ class Descent:
         fading = curvature.is_fading(here, step)
         if fading and unpenalised and gap < RUNAWAY:
             return step, gap, Stop.SEPARATION
-        return step, gap, None if fading and not (stuck and gap < ROUNDING) else Stop.CONVERGED
+        if fading and bound > run.tol:
+            # A row with a huge value fades by a factor of e at each step, long after it has ceased
+            # to show in the objective.
+            run.n_fading += gap < ROUNDING
+            return step, gap, Stop.ROUNDING if run.n_fading > MAX_FADING_STEPS else None
+        return step, gap, Stop.CONVERGED
 
     def _moves_zeros(self, here: Evaluation, step: Array) -> bool:
         """Whether the step would change which coefficients the L1 penalty holds at 0."""

@@ -12,7 +12,13 @@ from fastlogit.rows.block import Block
 from fastlogit.rows.interface import Rows, Task
 from fastlogit.rows.requests import UnusualRows
 from fastlogit.solvers import dual, working_set
-from fastlogit.solvers.columns import Columns, fits_float32, glance_at_columns, survey_columns
+from fastlogit.solvers.columns import (
+    Columns,
+    fits_float32,
+    glance_at_columns,
+    survey_columns,
+    survey_kept_rows,
+)
 from fastlogit.solvers.descent import Descent
 from fastlogit.solvers.preconditioners import level
 from fastlogit.solvers.result import Result, Stop
@@ -35,6 +41,7 @@ class Solver:
     tol: float
     max_iter: int
     report: Callable[[], object]
+    _by_weight: dict[int, Columns] = field(default_factory=dict)
     _shared: dict[Any, Any] = field(default_factory=dict)
 
     def solve(
@@ -75,16 +82,17 @@ class Solver:
                 starts.append(first.theta)
                 values = first.values[: self.max_iter - 1]
 
-        objective.columns = self._varying  # this checks X, whatever the labels are
+        columns = self._columns_for(objective.task)  # this checks X, whatever the labels are
+        objective.columns = columns.varying(self.fit_intercept)
         present = np.flatnonzero(totals)
         objective.scores = present if len(present) < n_scores else None
         if len(present) == 1:
             point = np.zeros((self.rows.layout.n_cols + 1, n_scores))
             return Result(point, Stop.CONVERGED, [null.value]), None
-        if self._varying is not None and not len(self._varying):
+        if objective.columns is not None and not len(objective.columns):
             return Result(objective.expand(null.theta(0)), Stop.CONVERGED, [null.value]), None
         budget = self.max_iter - len(values)
-        result, descent = yield from self._descend(objective, self._columns, null, starts, budget)
+        result, descent = yield from self._descend(objective, columns, null, starts, budget)
         return result._replace(values=values + result.values), descent
 
     def _short_cut(
@@ -95,7 +103,12 @@ class Solver:
         if self._suits_dual:
             settings = *self._row_norms, self.tol, self.max_iter, self.report
             return (yield from dual.ascend(objective, null.intercepts, *settings))
-        if starts or "_columns" in vars(self) or self._glance is None:
+        if (
+            starts
+            or "_columns" in vars(self)
+            or self._glance is None
+            or self._drops_rows(objective.task)
+        ):
             return None
         unchecked, budget = replace(objective, unchecked=True), min(self.max_iter, MAX_UNCHECKED)
         try:
@@ -132,6 +145,17 @@ class Solver:
         result = yield from descent.minimise(here, self.tol, aim, budget, self.report)
         return result._replace(theta=descent.objective.expand(result.theta))
 
+    def _drops_rows(self, task: Task) -> bool:
+        return self.rows.layout.weighted and self.rows.sum(Block.n_dropped, task.weight) > 0
+
+    def _columns_for(self, task: Task) -> Columns:
+        if task.weight not in self._by_weight:
+            columns = self._columns
+            if self._drops_rows(task):
+                columns = survey_kept_rows(self.rows, task.weight, columns)
+            self._by_weight[task.weight] = columns
+        return self._by_weight[task.weight]
+
     def _is_small(self, theta: Array) -> bool:
         return self.rows.layout.n_rows * theta.size**2 <= SMALL
 
@@ -140,7 +164,7 @@ class Solver:
         layout = self.rows.layout
         wide = layout.n_cols >= max(1000, 2 * layout.n_rows)
         large = layout.n_rows * layout.n_cols**2 > SMALL
-        by_row = isinstance(self.rows, Block) and not layout.by_column
+        by_row = not (layout.latency or layout.by_column)  # one row at a time is quick to reach
         return wide and large and by_row and self.tol >= 1e-12 and 0 < self._row_norms[1] < 1e100
 
     @cached_property
@@ -154,10 +178,6 @@ class Solver:
     @cached_property
     def _columns(self) -> Columns:
         return survey_columns(self.rows)
-
-    @cached_property
-    def _varying(self) -> Array | None:
-        return self._columns.varying(self.fit_intercept)
 
     @cached_property
     def _row_norms(self) -> tuple[Array | None, float]:

@@ -14,6 +14,7 @@ from fastlogit.solvers.columns import Columns, mean_and_scatter
 from fastlogit.solvers.costs import HEAD, Rung
 from fastlogit.solvers.preconditioners import ByScore, Whole
 
+DWARFED = 1e-16  # a mean square that shows that a huge outlier has set the scale
 MAX_FADING = (
     0.2  # the share of a direction's curvature that may go, beyond what sampling.FADING takes
 )
@@ -155,27 +156,42 @@ class Hessians:
     ) -> tuple[Array, ...]:
         """A Gram matrix on the kept columns, their centre and scale, and their scaled means."""
         objective = self.objective
-        for attempts_left in (2, 1, 0):
+        for attempts_left in (3, 2, 1, 0):
             centre, scale, frame = self.centre[kept], self.scale[kept], self._frame(kept)
             gram = objective.rows.sum(
                 sampling.gram, position, line, self.columns.metric, share, frame
             )
             gram = self._kept_part(gram, kept)
             pooled = gram if gram.ndim == 2 else np.einsum("aiaj->ij", gram)
-            sums = pooled[-1, :-1]
-            shift = sums * (objective.fit_intercept / (pooled.item(-1) + TINY))
-            # Outliers that no longer matter can leave the centre far from the rows that do.
-            # A column that is constant on these rows stays as it is: collinear with the intercept.
-            scatter = 1 - shift * sums / (pooled.diagonal()[:-1] + TINY)
-            far = (scatter < 1e-3) & (scatter > (1e-5 if self.float32 else 1e-13))
-            if (
-                not (attempts_left and far.any())
-                or not (far := far & (self.columns.stored[kept] == 1)).any()
-            ):
+            total = pooled.item(-1) + TINY
+            shift = pooled[-1, :-1] * (objective.fit_intercept / total)
+            if not (attempts_left and self._reframe(kept, shift, pooled.diagonal()[:-1] / total)):
                 break
-            self.centre = self.centre.copy()
-            self.centre[kept] = centre + far * shift / scale
         return gram, centre, scale, shift
+
+    def _reframe(self, kept: Any, means: Array, squares: Array) -> bool:
+        """Outliers that no longer matter can leave a column's centre and scale far from those of
+        the rows that do. Given those rows' moments in the present frame, mend it if need be."""
+        scatter = squares - means * means
+        if not (scatter < 1e-3 * squares + DWARFED).any():
+            return False
+        centre, scale = self.centre[kept], self.scale[kept]
+        middle = centre + means / scale
+        far = (scatter < 1e-3 * squares) & (self.columns.stored[kept] == 1)
+        # A column that is constant on these rows stays as it is, collinear with the intercept,
+        # unless it only seems so because its centre has rounded its values away.
+        constant = scatter <= (1e-5 if self.float32 else 1e-13) * squares
+        erased = far & constant & (np.abs(middle) < 1e-5 * np.abs(centre))
+        far &= ~constant
+        dwarfed = (squares < DWARFED) & (scale < 1e-9)
+        if self.float32 and (erased | dwarfed).any():
+            self.float32, self.objective.precise = False, True
+        elif not (far | erased | dwarfed & (squares > 0)).any():
+            return False
+        self.centre, self.scale = self.centre.copy(), self.scale.copy()
+        self.centre[kept] = np.where(erased, 0, np.where(far, middle, centre))
+        self.scale[kept] = scale / np.sqrt(np.where(dwarfed & (squares > 0), squares, 1))
+        return True
 
     def _gram_at_null(self, position: Position, share: float) -> tuple[Array, ...]:
         """With no coefficients, all binary tasks on the same weights have one Hessian, to scale."""
@@ -184,9 +200,9 @@ class Hessians:
         curvature = odds / (1 + odds) ** 2
         if key not in objective.shared or not min(curvature, objective.shared[key][0]) > 1e-20:
             parts = self._gram(position, None, self.varying, share)
-            objective.shared[key] = curvature, self.centre, *parts
+            objective.shared[key] = curvature, self.centre, self.scale, *parts
             return parts
-        known_curvature, self.centre, gram, *frame = objective.shared[key]
+        known_curvature, self.centre, self.scale, gram, *frame = objective.shared[key]
         return gram * (curvature / known_curvature), *frame
 
     def _diagonal(

@@ -81,19 +81,30 @@ def minimise_model(hessian: Array, gradient: Array, start: Array, weights: Array
     for _ in range(30 + len(x)):
         if descend_matrix(hessian, slope, x, weights, 30 + len(x) // 4):
             break
-        free = np.flatnonzero((x != 0) | (weights == 0))
-        face = Factor(hessian[np.ix_(free, free)], None, None, False)
-        move = -face.solve(slope[free] + weights[free] * np.sign(x[free]))
-        # Go as far as the first coefficient that would change its sign.
-        crossing = np.flatnonzero((weights[free] > 0) & ((x[free] + move) * x[free] < 0))
-        if crossing.size:
-            first = crossing[np.argmax(move[crossing] / -x[free[crossing]])]
-            move *= -x[free[first]] / move[first]
-            move[first] = -x[free[first]]
-        x[free] += move
-        slope += move @ hessian[free]
-        if not crossing.size and np.all(
-            (np.abs(slope) <= weights * (1 + 1e-9)) | (x != 0) | (weights == 0)
-        ):
+        # Coordinate descent would put back a coefficient that has just left, so it waits until the
+        # face of the others has its minimum inside.
+        while _step_on_face(hessian, slope, x, weights):
+            pass
+        if np.all((np.abs(slope) <= weights * (1 + 1e-9)) | (x != 0) | (weights == 0)):
             break
     return x
+
+
+def _step_on_face(hessian: Array, slope: Array, x: Array, weights: Array) -> bool:
+    """Move x and its slope towards the minimum with the present zeros and signs, in place.
+
+    Returns whether the step was cut short by a coefficient that reached 0.
+    """
+    free = np.flatnonzero((x != 0) | (weights == 0))
+    if not free.size:
+        return False
+    face = Factor(hessian[np.ix_(free, free)], None, None, False)
+    move = -face.solve(slope[free] + weights[free] * np.sign(x[free]))
+    crossing = np.flatnonzero((weights[free] > 0) & ((x[free] + move) * x[free] < 0))
+    if crossing.size:
+        first = crossing[np.argmax(move[crossing] / -x[free[crossing]])]
+        move *= -x[free[first]] / move[first]
+        move[first] = -x[free[first]]
+    x[free] += move
+    slope += move @ hessian[free]
+    return bool(crossing.size)

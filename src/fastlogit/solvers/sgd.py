@@ -10,6 +10,7 @@ from fastlogit.objective import Array, Penalty, mean_loss
 from fastlogit.rows import derive
 from fastlogit.rows.block import Block
 from fastlogit.rows.interface import Rows, Task
+from fastlogit.rows.requests import Epoch
 from fastlogit.solvers.columns import fits_float32
 from fastlogit.solvers.result import Result, Stop
 
@@ -53,12 +54,20 @@ def hold_out(rows: Rows, fraction: float, seed: int) -> tuple[Rows, Rows]:
 
 
 def run_epoch(
-    state: State, rows: Rows, tasks: Sequence[Task], schedule: Schedule, seed: int, warm_up: bool
+    state: State,
+    rows: Rows,
+    size: int,
+    tasks: Sequence[Task],
+    schedule: Schedule,
+    seed: int,
+    warm_up: bool,
 ) -> State:
-    """`warm_up` takes the log loss for one that is not convex, and so flat far from its optimum."""
+    """Train on the last `size` rows that the state has observed, or on a part of them.
+
+    `warm_up` takes the log loss for one that is not convex, and so flat far from its optimum.
+    """
     adaptive, n_rows = schedule.eta0 is None, state.rows_observed
     batch, densify, float32, tiered = schedule.batch_size or 1, False, False, False
-    size = rows.X.shape[0] if isinstance(rows, Block) else n_rows
     if adaptive and size > 1 and schedule.batch_size is None:
         # The steps that an epoch needs, and the rows that repay one, both grow with n.
         batch = min(256, max(1, int(math.sqrt(n_rows) / 3)))
@@ -68,20 +77,16 @@ def run_epoch(
         densify = layout.sparse and layout.n_cols * layout.n_rows <= 4 * layout.n_values
         if layout.sparse and not densify and schedule.batch_size is None:
             batch = min(1024, math.isqrt(int(n_rows)))  # frequent columns then share their updates
-            repaid = layout.n_values >= 4 * layout.n_cols and isinstance(rows, Block)
-            tiered = repaid and size >= 32 * batch and layout.n_cols * state.n_scores <= MAX_TIERED
+            # Tiers count on a column's rows being spread over the epoch, not coming in a run.
+            mixed = schedule.shuffle and size == n_rows and not layout.latency
+            repaid = layout.n_values >= 4 * layout.n_cols and size >= 32 * batch
+            tiered = mixed and repaid and layout.n_cols * state.n_scores <= MAX_TIERED
         float32 = layout.narrow and fits_float32(*state.standardisation)
     state.loss = 0
     loss = LOG_LOSS if warm_up and adaptive and not schedule.loss.convex else schedule.loss
-    settings = batch, schedule.shuffle, seed, densify, float32, tiered
-    return rows.relay(
-        Block.train,
-        state,
-        seed + int(state.rows_stepped) if schedule.shuffle else None,
-        tasks,
-        loss,
-        settings,
-    )
+    epoch = Epoch(batch, schedule.shuffle, seed, densify, float32, tiered)
+    block_order = seed + int(state.rows_stepped) if schedule.shuffle else None
+    return rows.relay(Block.train, state, block_order, tasks, loss, epoch)
 
 
 def descend(
@@ -104,7 +109,9 @@ def descend(
     best: Array | None = None
     n_quiet, stop = 0, Stop.ITERATIONS
     for epoch in range(patience.max_iter):
-        state = run_epoch(state, rows, tasks, schedule, seed, epoch < n_warm)
+        state = run_epoch(
+            state, rows, int(state.rows_observed), tasks, schedule, seed, epoch < n_warm
+        )
         report()
         if patience.tol is None and held_out is None:
             values.append(state.loss / rows.layout.n_rows)
