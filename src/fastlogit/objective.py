@@ -110,7 +110,9 @@ class Objective:
         if self.scores is not None:
             point = point.take(self.scores, axis=1)
         if self.columns is not None:
-            point = point.take(np.append(self.columns, -1), axis=0)
+            point, whole = np.empty((len(self.columns) + 1, point.shape[1])), point
+            whole.take(self.columns, axis=0, out=point[:-1], mode="clip")  # "raise" would buffer
+            point[-1] = whole[-1]
         return np.ascontiguousarray(point)
 
 

@@ -114,7 +114,7 @@ cdef cnp.ndarray sparse_gradient(Job *job, Matrix X, double work, fl_int scratch
     cdef cnp.ndarray residuals
     job.gradient_size = (d + 1) * k
     cdef double filled = X.n_values() / (<double>d * k)
-    job.n_groups = chunks_for(work, min(<double>job.n_chunks, max(filled / 4, 2 * (filled > 1))))
+    job.n_groups = chunks_for(work, min(<double>job.n_chunks, max(filled / 8, 2 * (filled > 1))))
     cdef cnp.ndarray parts = empty(job.n_groups * (d + 1), k, cnp.NPY_DOUBLE)
     job.out = <double *>parts.data
     job.n_stripes = threads_for(work) // job.n_groups

@@ -21,6 +21,7 @@ class Position:
     precise: bool  # float64 arithmetic, even for narrow rows
     pooled: bool = False  # one curvature a row, summed over the scores
     curvature: Array | None = None  # of local rows, kept from the pass at this position
+    sample: Any = None  # the last one drawn from them, and what it was drawn by
 
     def same_as(self, other: "Position") -> bool:
         settings = (self.task, self.precise, self.pooled) == (

@@ -62,6 +62,9 @@ def _sample(
 
     Returns the rows, their curvatures, and the inverses of their chances of being taken.
     """
+    key = score, id(metric), share
+    if position.sample and position.sample[0] == key:
+        return position.sample[1]
     curvatures = block.curvature(position)
     curvature = (
         curvatures.sum(axis=0) if score is None and len(curvatures) > 1 else curvatures[score or 0]
@@ -77,6 +80,8 @@ def _sample(
         rows, curvature = block.subset(positions), curvature[positions]
     if unchecked and not rows.norms_by(metric).max(initial=0) <= metric.limit:
         raise UnusualRows
+    if block.alone and score is None:
+        position.sample = key, (rows, curvature, boosts)
     return rows, curvature, boosts
 
 

@@ -94,7 +94,7 @@ class Curvature:
         position, share = here.position, self.costs.sample_share(self.rung, self._effort)
         self._share = share
         if position.pooled != self.objective.pooled:
-            position = replace(position, pooled=self.objective.pooled, curvature=None)
+            position = replace(position, pooled=self.objective.pooled, curvature=None, sample=None)
         if self.trusted:
             self.preconditioner = self.hessians.whole(position, share)
             if share < 1 and not any(self.objective.penalty) and self.preconditioner.is_singular:

@@ -181,10 +181,10 @@ class Hessians:
         # A column that is constant on these rows stays as it is, collinear with the intercept,
         # unless it only seems so because its centre has rounded its values away.
         constant = scatter <= (1e-5 if self.float32 else 1e-13) * squares
-        erased = far & constant & (np.abs(middle) < 1e-5 * np.abs(centre))
+        erased = far & constant & (np.abs(middle) < 1e-5 * np.abs(centre)) & (not self.float32)
         far &= ~constant
         dwarfed = (squares < DWARFED) & (scale < 1e-9)
-        if self.float32 and (erased | dwarfed).any():
+        if self.float32 and dwarfed.any():
             self.float32, self.objective.precise = False, True
         elif not (far | erased | dwarfed & (squares > 0)).any():
             return False
