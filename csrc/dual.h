@@ -161,6 +161,21 @@ INLINE bool visit_row(const fl_dual *dual, fl_int k, shared_row *row, double *z,
     return moves;
 }
 
+/* Fetches the coefficients for one of n_parts parts of a row, which need not be sound. */
+INLINE void prefetch_coef(const fl_matrix *X, bool wide, bool float32, fl_int position, fl_int part,
+                          fl_int n_parts, const double *coef, fl_int width) {
+    span row = row_span(X, wide, least(position, X->n_rows - 1));
+    if (row.start < 0 || row.start > row.end || row.end > X->n_stored) return;
+    fl_int size = (row.end - row.start) / n_parts + 1, first = row.start + part * size;
+    for (fl_int at = first; at < least(first + size, row.end); at++) {
+        uintptr_t line =
+            (uintptr_t)coef + (uintptr_t)fl_integer_at(X->indices, wide, at) * width * 8;
+        __builtin_prefetch((void *)line, 0, 2),
+            __builtin_prefetch((void *)(line + 8 * width - 8), 0, 2);
+    }
+    (void)float32;
+}
+
 /* `coef` has the k scores of each of the problems, side by side. */
 INLINE int sweep_rows(const fl_dual *duals, fl_int n_duals, fl_int k, double *coef,
                       double *scratch) {
@@ -183,8 +198,10 @@ INLINE int sweep_rows(const fl_dual *duals, fl_int n_duals, fl_int k, double *co
         }
         bool moves = false;
         memset(change, 0, width * sizeof *change);
-        for (fl_int p = 0; p < n_duals; p++)
+        for (fl_int p = 0; p < n_duals; p++) {
+            if (n_duals > 1) FOR_CSR_TYPES(prefetch_coef, X, i + 1, p, n_duals, coef, width);
             moves |= visit_row(duals + p, k, &row, z + p * k, change + p * k, space, &fault);
+        }
         if (moves && X->indptr) add_sparse_rows(X, i, i + 1, change, width, (span){0, d}, coef);
         for (fl_int c = 0; moves && !X->indptr && c < k; c++)
             USE_ROW(ADD, duals, row.dense, change[c], coef + c * d);

@@ -10,7 +10,7 @@ from fastlogit._kernels.runtime cimport reals, run
 cnp.import_array()
 
 cdef enum:
-    MAX_GROUP = 8  # problems whose coefficients fill a cache line
+    MAX_GROUP = 16  # problems: two cache lines of coefficients
 
 cdef struct Job:
     fl_dual *duals
