@@ -6,6 +6,10 @@ from limits import LIMIT
 from results import OURS, Row
 from timing import Call, race
 
+from fastlogit import show_config
+
+THREADS_AT_START = show_config()["threads"]
+
 
 class Bench:
     def __init__(self, benchmark: Any, rows: list[Row]) -> None:
@@ -14,6 +18,7 @@ class Bench:
 
     def race(self, ours: Call, others: dict[str, Call], **pace: Any) -> None:
         self.times = race(self.benchmark, {OURS: ours} | others, **pace)
+        assert show_config()["threads"] == THREADS_AT_START, "A peer changed the thread count."
 
     def judge(
         self,

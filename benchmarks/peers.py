@@ -1,7 +1,7 @@
 """Other libraries' solvers, each posed the same objective as ``fit(X, y, spec, tol)``."""
 
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
@@ -11,6 +11,7 @@ from machine import THREADS, version
 from scipy import sparse
 from sklearn.linear_model import LogisticRegression
 from sklearn.multiclass import OneVsRestClassifier
+from threadpoolctl import ThreadpoolController
 from workloads import SPECS, Spec, load
 
 MAX_ITER = 100_000  # only the tolerance stops a peer
@@ -58,12 +59,20 @@ def glum(X: Any, y: Any, spec: Spec, tol: float, solver: str) -> Any:
     return model.fit(X, y)
 
 
+@cache
+def openmp() -> ThreadpoolController:
+    return ThreadpoolController().select(user_api="openmp")
+
+
 def snap_ml(X: Any, y: Any, spec: Spec, tol: float, dual: bool, n_jobs: int) -> Any:
     from snapml import LogisticRegression
 
     options = {"penalty": "l1" if spec.l1_ratio else "l2", "dual": dual, "n_jobs": n_jobs}
     options |= {"fit_intercept": True, "max_iter": MAX_ITER}
-    return LogisticRegression(regularizer=1 / spec.C, tol=tol, **options).fit(X, y)
+    try:
+        return LogisticRegression(regularizer=1 / spec.C, tol=tol, **options).fit(X, y)
+    finally:  # it leaves OpenMP at n_jobs threads, for whoever comes next
+        openmp().limit(limits=THREADS)
 
 
 def cyanure(X: Any, y: Any, spec: Spec, tol: float) -> Any:
