@@ -20,6 +20,8 @@ cdef extern from * nogil:
     #define HAS_OPENMP 0
     #define omp_get_max_threads() 1
     #define omp_set_num_threads(n) (void)(n)
+    #define omp_get_dynamic() 0
+    #define omp_set_dynamic(on) (void)(on)
     #define omp_get_wtime() ((double)clock() / CLOCKS_PER_SEC)
     #endif
     #if defined(__linux__) && defined(__GLIBC__) /* musl would count only our own cores */
@@ -48,6 +50,8 @@ cdef extern from * nogil:
     const char *COMPILER
     int omp_get_max_threads()
     void omp_set_num_threads(int n)
+    bint omp_get_dynamic()
+    void omp_set_dynamic(bint on)
     double omp_get_wtime()
     bint no_core_is_idle()
 
@@ -72,6 +76,7 @@ cdef fl_kernels choose_kernels() except *:
 
 cdef fl_kernels kernels = choose_kernels()
 cdef int process_cap = 1 << 30
+cdef bint user_chose_dynamic = "OMP_DYNAMIC" in os.environ
 LEVEL = LEVELS[<int>kernels.level]
 
 
@@ -172,6 +177,10 @@ cdef int spread(task_function function, void *job, fl_int n_tasks, int n_threads
             faults |= function(job, task, scratch)
         return faults
 
+    # Some libraries leave dynamic teams on, which libgomp shrinks by the load average.
+    cdef bint left_dynamic = omp_get_dynamic() and not user_chose_dynamic
+    if left_dynamic:
+        omp_set_dynamic(False)
     cdef double start = omp_get_wtime()
     checked[0], stop[0] = start, False
     # Guided keeps threads far apart, so they don't both fault in the same fresh huge page.
@@ -183,6 +192,8 @@ cdef int spread(task_function function, void *job, fl_int n_tasks, int n_threads
             busy += omp_get_wtime() - began
             if interruptible and thread == 0 and began - checked[0] > 0.1:
                 stop[0], checked[0] = interrupted(), began
+    if left_dynamic:
+        omp_set_dynamic(True)
     last_job = last_team = omp_get_wtime()
     time_saved = min(time_saved + busy - (last_job - start), 0.003)
     if time_saved < -0.002:  # more than waking a thread explains
