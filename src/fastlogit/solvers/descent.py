@@ -6,7 +6,6 @@
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -17,53 +16,14 @@ from fastlogit.solvers.curvature import Curvature
 from fastlogit.solvers.lbfgs import Lbfgs
 from fastlogit.solvers.line_search import search_line
 from fastlogit.solvers.preconditioners import centred
+from fastlogit.solvers.progress import ROUNDING, Progress
 from fastlogit.solvers.proximal import ProximalNewton
 from fastlogit.solvers.result import Result, Stop
 
-ROUNDING = 1e-15  # a relative gap that float64 cannot tell from 0
 SEPARATED = 1e-9  # a total loss that leaves no row wrong, as weights average 1
 UNDERFLOW = 1e-30  # the same under a penalty too weak to matter: curvature is kept in float32
 RUNAWAY = 1e-11  # a relative gap at which curvature that still fades means separation
 MAX_FADING_STEPS = 200  # more than it takes a float32 curvature to underflow
-
-
-@dataclass
-class Run:
-    """What one minimisation aims for, and how it has gone so far."""
-
-    tol: float
-    aim: float
-    max_iter: int
-    values: list[float]
-    gaps: list[float]  # as predicted at each point
-    confirmed: float = np.inf  # the last gap that a fresh, whole Hessian put within tol
-    n_stuck: int = 0  # how often that gap has failed to shrink
-    n_fading: int = 0  # how often it was too small to see, but curvature still faded
-
-    @property
-    def is_spent(self) -> bool:
-        return len(self.values) > self.max_iter
-
-    def near(self, gap: float, here: Evaluation) -> float:
-        """How small a predicted gap must be. It is only an estimate, so it must leave a margin.
-
-        A step that gained little more than is left was too short, and many more like it may follow.
-        """
-        crawling = len(self.values) > 1 and self.values[-2] - here.value < 4 * gap * here.value
-        return max(self.tol / (200 if crawling else 4), min(self.tol / 4, 1e-12))
-
-    def has_stalled(self, bound: float) -> bool:
-        """A partial Hessian can miss flat directions. A small duality gap limits what they hide."""
-        values, aim = self.values, max(self.aim, ROUNDING)
-        bounded = bound <= min(30, 600 / len(values)) * aim  # a long run has many flat directions
-        window = max(3, len(values) // 10) if bounded else max(12, len(values) // 3)
-        if len(values) <= 2 * window or max(self.gaps[-3:]) > aim / (3 if bounded else 30):
-            return False
-        earlier, gain = -np.diff(values[-2 * window - 1 :: window]) / values[-1]
-        # If gains go on shrinking from window to window, the rest is gain^2 / (earlier - gain).
-        if bounded:
-            return bool(gain <= aim / 20 or gain**2 <= (earlier - gain) * aim / 3)
-        return bool(gain <= aim / 1000)
 
 
 class Descent:
@@ -102,7 +62,7 @@ class Descent:
     ) -> Steps[Result]:
         """Go on to a relative gap of `aim` if rounding allows. Reaching `tol` is convergence."""
         objective, curvature = self.objective, self.curvature
-        run = Run(max(tol, ROUNDING), aim, max_iter, [here.value], [])
+        run = Progress(max(tol, ROUNDING), aim, max_iter, [here.value], [])
         floor = (UNDERFLOW if any(objective.penalty) else SEPARATED) * min(1, self.null_value)
         stop, lowest = None, here
         while stop is None:
@@ -142,9 +102,9 @@ class Descent:
                 sure = bound <= run.tol or (small and not curvature.is_fading(here, step))
                 stop = Stop.CONVERGED if sure else Stop.ROUNDING
         # Under a huge offset, scores round so coarsely that the last steps hop around the optimum.
-        self.end = here = (
-            lowest if lowest.value < here.value * (1 - 10 * ROUNDING) and run.n_stuck else here
-        )
+        if run.n_stuck and lowest.value < here.value * (1 - 10 * ROUNDING):
+            here = lowest
+        self.end = here
         return Result(here.theta, stop, run.values[1:] or run.values)
 
     def can_follow(self, penalty: Penalty) -> bool:
@@ -161,7 +121,7 @@ class Descent:
         return here
 
     def _confirm(
-        self, run: Run, here: Evaluation, step: Array, gap: float, bound: float
+        self, run: Progress, here: Evaluation, step: Array, gap: float, bound: float
     ) -> tuple[Array, float, Stop | None]:
         """Test a small predicted gap on a Hessian that holds here. Gives the step from then on."""
         curvature, unpenalised = self.curvature, not any(self.objective.penalty)

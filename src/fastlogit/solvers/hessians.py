@@ -15,9 +15,7 @@ from fastlogit.solvers.costs import HEAD, Rung
 from fastlogit.solvers.preconditioners import ByScore, Whole
 
 DWARFED = 1e-16  # a mean square that shows that a huge outlier has set the scale
-MAX_FADING = (
-    0.2  # the share of a direction's curvature that may go, beyond what sampling.FADING takes
-)
+MAX_FADING = 0.2  # the share of any direction's curvature that fading rows may take
 
 
 class Hessians:
