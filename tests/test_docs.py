@@ -1,6 +1,7 @@
 """The Python blocks of the manual run as they are written."""
 
 import re
+import warnings
 from pathlib import Path
 
 import matplotlib
@@ -21,6 +22,9 @@ def test_blocks_run(page, tmp_path, monkeypatch):
     assert len(blocks) == text.count("```python"), "a block is indented or not closed"
     try:
         for block in blocks:
+            if "skl2onnx" in block[1]:  # it can lag scikit-learn
+                with warnings.catch_warnings(action="ignore"):
+                    pytest.importorskip("skl2onnx", exc_type=ImportError)
             padding = "\n" * text.count("\n", 0, block.start(1))  # tracebacks give the page's lines
             exec(compile(padding + block[1], page, "exec"), namespace)
     finally:

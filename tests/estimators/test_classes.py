@@ -93,6 +93,7 @@ def test_l1_has_scikit_learns_zeros(scheme, l1_ratio):
     X, y = draw(scheme, n_cols=12)
     options = {"C": 0.1, "l1_ratio": l1_ratio, "penalty": "elasticnet"}
     model = exact(**options).fit(X, y)
+    options = {name: value for name, value in options.items() if name in Reference().get_params()}
     reference = Reference(solver="saga", tol=1e-10, max_iter=10_000, random_state=0, **options)
     reference.fit(X, y)
     np.testing.assert_allclose(model.coef_, reference.coef_, atol=1e-6)

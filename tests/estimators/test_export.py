@@ -45,7 +45,8 @@ def test_onnx_predicts_the_same(case):
     model = kind(**parameters).fit(X, y)
     stock = model.to_sklearn()
     with warnings.catch_warnings(action="ignore"):  # the converter's own deprecations
-        skl2onnx, onnxruntime = map(pytest.importorskip, ["skl2onnx", "onnxruntime"])
+        skl2onnx = pytest.importorskip("skl2onnx", exc_type=ImportError)  # it can lag scikit-learn
+        onnxruntime = pytest.importorskip("onnxruntime")
         graph = skl2onnx.to_onnx(stock, X[:1], options={"zipmap": False})
     labels, proba = onnxruntime.InferenceSession(graph.SerializeToString()).run(None, {"X": X})
     assert_allclose(proba, model.predict_proba(X), atol=1e-5)

@@ -262,7 +262,7 @@ LABELS = {
     "beyond-2^64": lambda y: np.array([2**70, 2**70 + 1])[y],
     "fractions": lambda y: np.array([Fraction(1), Fraction(2)])[y],
     "big-endian": lambda y: y.astype(">i4"),
-    "dates": lambda y: np.datetime64("2020-01-01", "ns") + y,
+    "dates": lambda y: np.datetime64("2020-01-01", "ns") + y.astype("timedelta64[ns]"),
     "nullable": lambda y: pd.Series(y == 1, dtype="boolean"),
     "categorical": lambda y: pd.Series(pd.Categorical.from_codes(y + 1, ["unused", "a", "b"])),
     "polars": lambda y: pl.Series(np.array(["ham", "spam"])[y], dtype=pl.Categorical),
