@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 from matplotlib.figure import Figure
-from results import RESULTS, setup
+from results import CUT_OFF, RESULTS, setup
 
 PICTURE = Path(__file__).parents[1] / "docs" / "ratios.png"
 
@@ -27,6 +27,8 @@ def draw(results: dict) -> Figure:
             axes.barh(places, [ratios[i] - 1 for i in places], left=1, color=colour, label=label)
     for place, row in enumerate(rows):
         text = f"{row['ratio']:.1f}x {row['peer_name']}"
+        if row["peer_name"] == CUT_OFF:
+            text = f"over {row['ratio']:.1f}x any peer"
         axes.text(1.05 * max(row["ratio"], 1), place, text, va="center", fontsize=8)
     axes.set_yticks(range(len(rows)), [row["case"] for row in rows], fontsize=9)
     axes.set(xscale="log", xlim=(0.9 * min(1, *ratios), 4 * max(1, *ratios)))
