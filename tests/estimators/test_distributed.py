@@ -1,10 +1,13 @@
 """Dask collections give what the same data gives in memory, locally and on a cluster."""
 
 import os
+import pickle
 import runpy
 import sys
+from functools import partial
 from pathlib import Path
 
+import cloudpickle
 import dask
 import dask.array as da
 import dask.dataframe as dd
@@ -12,6 +15,7 @@ import dask.threaded
 import numpy as np
 import pandas as pd
 import pytest
+from dask.local import get_async, synchronous_executor
 from distributed import Client, LocalCluster
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.sparse import csr_array, csr_matrix, random_array
@@ -104,6 +108,44 @@ def test_data_too_large_to_keep_gives_the_same_bits(monkeypatch):
     kept = LogisticRegression().fit(lazy(X), lazy(Y))
     monkeypatch.setattr(remote, "KEPT_BYTES", 0)
     assert_array_equal(LogisticRegression().fit(lazy(X), lazy(Y)).coef_, kept.coef_)
+
+
+def pack(value):
+    buffers = []
+    return cloudpickle.dumps(value, 5, buffers.append), [bytes(b.raw()) for b in buffers]
+
+
+def unpack_at_odd_addresses(message):
+    return pickle.loads(message[0], buffers=[memoryview(bytearray(1) + b)[1:] for b in message[1]])
+
+
+@pytest.mark.parametrize("form", [np.asarray, csr_array])
+@pytest.mark.parametrize("chunks", [20_000, 60_000], ids=["three blocks", "one block"])
+@pytest.mark.parametrize(
+    "model",
+    [
+        LogisticRegression(),
+        LogisticRegression(l1_ratio=1.0),
+        SGDClassifier(max_iter=2, tol=None, random_state=0),
+    ],
+    ids=["exact", "l1", "sgd"],
+)
+def test_arrays_may_arrive_at_any_address(model, chunks, form):
+    """Every task, input and result travels, as any may on a cluster."""
+    wire = partial(
+        get_async, synchronous_executor.submit, 1, dumps=pack, loads=unpack_at_odd_addresses
+    )
+    many, y, weights = np.tile(X, (20, 1)), np.tile(Y3, 20), np.tile(WEIGHTS / 2, 20)
+    data = lazy(many, chunks).map_blocks(form), lazy(y, chunks), weights
+
+    def outputs():
+        fitted = clone(model).fit(*data)
+        return fitted.coef_, fitted.predict_proba(data[0]).compute(), fitted.score(*data)
+
+    wanted = outputs()
+    with dask.config.set(scheduler=lambda graph, keys, **_: wire(graph, keys)):
+        for ours, theirs in zip(outputs(), wanted, strict=True):
+            assert_array_equal(ours, theirs)
 
 
 def test_split_columns_and_unknown_lengths_are_taken():

@@ -4,7 +4,7 @@ Every task is pure and sums follow a tree fixed by the blocks' order, so neither
 block nor the loss of a worker changes a bit of a result.
 """
 
-from collections import Counter, defaultdict
+from collections import ChainMap, Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from copy import copy
 from functools import cached_property, partial
@@ -24,6 +24,7 @@ from fastlogit._kernels.runtime import limit_threads, max_threads
 from fastlogit.rows import derive
 from fastlogit.rows.block import Block
 from fastlogit.rows.interface import Layout
+from fastlogit.rows.parcel import Parcel, opened
 
 T = TypeVar("T")
 Step = tuple[str, Callable[..., Block], tuple[Any, ...]]  # a call of `map`, under a unique name
@@ -38,7 +39,7 @@ LATENCY = 15_000.0  # microseconds: about what a round through a scheduler takes
 def new_task(function: Callable[..., Any], *inputs: Any) -> Task:
     # A tuple puts the task in a group of its own. The scheduler takes a large group with few inputs
     # for one that loads data, and spreads it over the workers wherever the inputs are.
-    return Task((f"fastlogit-{uuid4().hex}", 0), function, *inputs)
+    return Task((f"fastlogit-{uuid4().hex}", 0), Parcel(function), *inputs)
 
 
 def _limited(n_threads: int, function: Callable[..., T], *inputs: Any) -> T:
@@ -66,21 +67,21 @@ class Pool:
         """References to the results of some tasks, which take about `n_bytes` in all."""
         keys = [task.key for task in tasks]
         if n_bytes <= KEPT_BYTES:
-            values = self.run(tasks, keys)
-            return self.hold({k: DataNode(k, v) for k, v in zip(keys, values, strict=True)}, keys)
+            values = zip(keys, self.run(tasks, keys), strict=True)
+            nodes = {key: DataNode(key, Parcel(value)) for key, value in values}
+            return self.hold(nodes, keys)
         return self.hold(dict(zip(keys, tasks, strict=True)), keys)
 
     def run(self, tasks: Sequence[Task], keys: Sequence[Any]) -> list[Any]:
         """The values of some of the tasks."""
-        graph, _ = cull(self.graph | {task.key: task for task in tasks}, list(keys))
-        return list(self.get(graph, list(keys), num_workers=self._n_workers()))
+        graph, _ = cull(ChainMap({task.key: task for task in tasks}, self.graph), list(keys))
+        return list(map(opened, self.get(graph, list(keys), num_workers=self._n_workers())))
 
     def chain(self, links: Iterable[tuple[Callable[..., T], TaskRef]], state: T) -> T:
         """Apply each function to its input and the last one's result."""
         for function, ref in links:  # one at a time, or the scheduler would read all blocks ahead
-            graph, _ = cull(self.graph, [ref.key])
             task = new_task(partial(_limited, max_threads(), partial(function, state=state)), ref)
-            state = self.get(graph | {task.key: task}, task.key, num_workers=self._n_workers())
+            (state,) = self.run([task], [task.key])
         return state
 
     def lanes(self, refs: Sequence[TaskRef]) -> list[list[int]]:
@@ -130,7 +131,7 @@ class Cluster(Pool):
         # The client sends at most one batch of messages every 10 ms. Releasing the last round only
         # now keeps that message from delaying this round's.
         self._last_round = futures = self._submit(tasks, keys)
-        return self.client.gather(futures)
+        return list(map(opened, self.client.gather(futures)))
 
     def chain(self, links: Iterable[tuple[Callable[..., T], TaskRef]], state: T) -> T:
         tasks = [new_task(partial(copy, state))]
