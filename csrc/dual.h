@@ -165,7 +165,7 @@ INLINE bool visit_row(const fl_dual *dual, fl_int k, shared_row *row, double *z,
 INLINE void prefetch_coef(const fl_matrix *X, bool wide, bool float32, fl_int position, fl_int part,
                           fl_int n_parts, const double *coef, fl_int width) {
     span row = row_span(X, wide, least(position, X->n_rows - 1));
-    if (row.start < 0 || row.start > row.end || row.end > X->n_stored) return;
+    if (!is_stored(X, row)) return;
     fl_int size = (row.end - row.start) / n_parts + 1, first = row.start + part * size;
     for (fl_int at = first; at < least(first + size, row.end); at++) {
         uintptr_t line =

@@ -71,6 +71,7 @@ static void softmax_row(const real *z, real *out, fl_int n) {
     for (fl_int first = 0; first < last; first += 8 * LANES) {
         vec sum = {0};
         for (fl_int i = first; i < least(first + 8 * LANES, last); i += LANES) {
+            __builtin_prefetch(z + n + i, 0, 2), __builtin_prefetch(out + n + i, 0, 2);
             vec e = exp_negative(below(load(z + i), top));
             sum += e;
             store(out + i, e);

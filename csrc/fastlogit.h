@@ -56,6 +56,8 @@ static inline fl_int fl_integer_at(const void *array, int wide, fl_int at) {
     return wide ? ((const int64_t *)array)[at] : ((const int32_t *)array)[at];
 }
 
+enum { FL_LIKELY = 16 }; /* classes that likely.h draws for each row */
+
 /* One classification problem: binary with one score a row, softmax with more.
  * Labels and weights are indexed like the matrix, and `curvature` by order of visit. */
 typedef struct {
@@ -65,6 +67,7 @@ typedef struct {
     fl_int positive;  /* the label that counts as 1; -1 takes labels as they are */
     float *curvature; /* if set, receives the weighted second derivatives of the log loss */
     int pooled;       /* `curvature` has one line, summed over the scores, not one line a score */
+    int likely;       /* that line is followed by the `drawn` of an fl_likely */
 } fl_problem;
 
 /* What a chunk adds up for each score. A problem's loss goes to its first score, and is NaN
@@ -108,11 +111,19 @@ typedef struct {
 /* sum_i weight_i u_i u_i', where u_i is (x_i - centre) * scale followed by a 1. */
 typedef struct {
     fl_matrix X;
-    const double *weights; /* by order of visit */
+    const double *weights; /* by order of visit. Dense: NULL for all 1 */
     fl_int n_kept;
     const int32_t *position;      /* CSR: each column's place among the kept ones, or -1 */
     const double *centre, *scale; /* of the kept columns. CSR centres stored entries alone */
 } fl_gram;
+
+/* A softmax's sampled Hessian in a dense frame, and a direction to multiply it by. */
+typedef struct {
+    fl_gram frame;
+    fl_int n_scores;
+    const float *drawn;    /* 2 * FL_LIKELY lines of all rows: weights, then classes */
+    const void *direction; /* (n_scores, fl_padded(n_cols + 1)), in the table's type */
+} fl_likely;
 
 /* Each row's chance of being in a sample, before it is capped at 1. */
 typedef struct {
@@ -176,6 +187,11 @@ typedef struct {
     fl_int (*gram_scratch)(const fl_gram *gram);
     /* Adds to the lower triangle of `out`, whose lines are fl_padded(n_kept + 1) apart. */
     int (*gram)(const fl_gram *gram, fl_int first, fl_int last, void *scratch, double *out);
+    fl_int (*likely_scratch)(const fl_likely *likely);
+    /* Adds to `out`, which is laid out like a direction. With none, each class gets its rows
+     * times their curvatures. */
+    void (*likely_product)(const fl_likely *likely, fl_int first, fl_int last, void *scratch,
+                           double *out);
 
     /* In the float32 table only. */
     void (*sum_chances)(const fl_chances *chances, fl_int first, fl_int last, double out[2]);

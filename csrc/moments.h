@@ -198,7 +198,7 @@ static void standardise_row(const fl_gram *gram, fl_int position, double *buffer
                             real *restrict out) {
     const fl_matrix *X = &gram->X;
     const char *row = X->data + row_at(X, position) * X->row_stride;
-    const double *x = (const double *)row, root = sqrt(gram->weights[position]);
+    const double *x = (const double *)row, root = gram->weights ? sqrt(gram->weights[position]) : 1;
     if (X->index && position + 4 < X->n_rows && X->col_stride == item_size(X->dtype))
         prefetch_bytes(X->data + row_at(X, position + 4) * X->row_stride,
                        least(X->n_cols * X->col_stride, 1024));

@@ -8,8 +8,9 @@
 #include "products.h"
 #include "sparse.h"
 #include "dense.h"
-#include "pass.h"
 #include "moments.h"
+#include "likely.h"
+#include "pass.h"
 #if FL_BITS == 64
 #include "dual.h"
 #include "update.h"
@@ -31,6 +32,8 @@ const fl_real_kernels FL_TABLE = {
     .copy_rows = copy_rows,
     .gram_scratch = gram_scratch,
     .gram = gram_chunk,
+    .likely_scratch = likely_scratch,
+    .likely_product = likely_product,
 #if FL_BITS == 64
     .scatter = scatter,
     .predict = predict,

@@ -21,12 +21,16 @@ INLINE span row_span(const fl_matrix *X, bool wide, fl_int position) {
     return (span){fl_integer_at(X->indptr, wide, row), fl_integer_at(X->indptr, wide, row + 1)};
 }
 
+INLINE bool is_stored(const fl_matrix *X, span row) {
+    return (row.start >= 0) & (row.start <= row.end) & (row.end <= X->n_stored);
+}
+
 /* Shuffled rows are fetched in two stages: where a row is, and some rows later, the row. */
 INLINE void prefetch_after(const fl_matrix *X, bool wide, bool float32, fl_int position) {
     fl_int index_size = wide ? 8 : 4, size = float32 ? 4 : 8, end = X->n_rows - 1;
     __builtin_prefetch((const char *)X->indptr + X->index[least(position + 16, end)] * index_size);
     span row = row_span(X, wide, least(position + 6, end));
-    if (row.start < 0 || row.start >= row.end || row.end > X->n_stored) return;
+    if (!is_stored(X, row) || row.start == row.end) return;
     fl_int n = least(row.end - row.start, 256);
     prefetch_bytes((const char *)X->indices + row.start * index_size, n * index_size);
     prefetch_bytes(X->data + row.start * size, n * size);
@@ -37,8 +41,7 @@ INLINE bool rows_are_sound(const fl_matrix *X, bool wide, bool float32, fl_int f
     bool sound = true;
     for (fl_int i = first; i < last; i++) {
         if (X->index) prefetch_after(X, wide, float32, i);
-        span row = row_span(X, wide, i);
-        sound &= (row.start >= 0) & (row.start <= row.end) & (row.end <= X->n_stored);
+        sound &= is_stored(X, row_span(X, wide, i));
     }
     for (fl_int i = first; sound && i < last; i = X->index ? i + 1 : last) {
         span run = {row_span(X, wide, i).start, row_span(X, wide, X->index ? i : last - 1).end};

@@ -16,7 +16,7 @@ from fastlogit._kernels.vectors import add, dot
 from fastlogit.loss_table import Loss
 from fastlogit.rows.block import Block
 from fastlogit.rows.interface import Rows, Task
-from fastlogit.rows.requests import Dual, Position, UnusualRows
+from fastlogit.rows.requests import Detail, Dual, Position, UnusualRows
 
 T = TypeVar("T")
 Array = NDArray[Any]
@@ -64,12 +64,12 @@ class Objective:
     columns: Array | None = None
     scores: Array | None = None
     precise: bool = True
-    pooled: bool = False
+    detail: Detail = Detail.EACH
     unchecked: bool = False  # no survey has ruled out NaN or huge values
     shared: dict[Any, Any] = field(default_factory=dict)  # with other objectives on the same rows
 
     def evaluate(self, theta: Array) -> Steps[Evaluation]:
-        position = Position(self.task, self.expand(theta), self.precise, self.pooled)
+        position = Position(self.task, self.expand(theta), self.precise, self.detail)
         sums, gradient = yield self.rows, position
         gradient, coef = self.restrict(gradient), theta[:-1]
         if self.unchecked and not dot(gradient, gradient) < 1e50:
@@ -91,11 +91,11 @@ class Objective:
         add(gradient[:-1], penalty.l2 - old.l2, coef)
         return here._replace(value=here.loss + penalty.value(coef), gradient=gradient)
 
-    def expand(self, theta: Array) -> Array:
-        """Theta with every column and score."""
+    def expand(self, theta: Array, absent: float = ABSENT) -> Array:
+        """Theta with every column and score. A step leaves `absent` classes at 0."""
         if self.scores is not None:
             theta, present = np.zeros((len(theta), self.task.n_scores)), theta
-            theta[-1], theta[:, self.scores] = ABSENT, present
+            theta[-1], theta[:, self.scores] = absent, present
         if self.columns is None:
             return theta
         point = np.zeros((self.rows.layout.n_cols + 1, theta.shape[1]))

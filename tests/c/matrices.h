@@ -121,6 +121,29 @@ static void check_gram(const example *e) {
     }
 }
 
+/* With no more classes than are drawn, the sample is the whole Hessian. */
+static void check_likely(const example *e) {
+    fl_int n = e->n, d = e->d, k = e->k, stride = fl_padded(d + 1);
+    fl_problem problem = e->problem;
+    fl_pass pass = e->pass;
+    pass.problems = &problem, problem.pooled = problem.likely = true;
+    problem.curvature = ZEROS(float, n * (1 + 2 * FL_LIKELY));
+    FL_TABLE.accumulate(&pass, 0, n, SCRATCH(FL_TABLE.pass_scratch(&pass)), ZEROS(fl_sums, k), NULL);
+    real *direction = RANDOM(real, k * stride, -1 / sqrt(d), 1 / sqrt(d));
+    fl_likely likely = {{.X = e->X, .n_kept = d, .centre = RANDOM(double, d, -0.5, 0.5), .scale = RANDOM(double, d, 0.5, 1)},
+                        k, problem.curvature + n, direction};
+    double *out = ZEROS(double, k * stride), *wanted = ZEROS(double, k * stride);
+    FL_TABLE.likely_product(&likely, 0, n, SCRATCH(FL_TABLE.likely_scratch(&likely)), out);
+    FOR(i, n) {
+        double change[FL_LIKELY] = {0}, mean = 0, *p = e->p + i * k;
+        FOR(c, k) FOR(j, d + 1) change[c] += direction[c * stride + j] * standardised(e, &likely.frame, i, j);
+        FOR(c, k) mean += p[c] * change[c];
+        FOR(c, k) FOR(j, d + 1)
+            wanted[c * stride + j] += e->w[source_row(e, i)] * p[c] * (change[c] - mean) * standardised(e, &likely.frame, i, j);
+    }
+    FOR(at, k * stride) WITHIN(out[at], wanted[at], 1e-5 * n);
+}
+
 #if FL_BITS == 64
 static void check_predictions(const example *e) {
     fl_int n = e->n, k = e->k;
@@ -218,6 +241,7 @@ static void check_matrix(layout kind, fl_int n, fl_int d, fl_int k) {
     make_matrix(&e, kind), make_model(&e);
     check_gradient(&e, false);
     if (k == 1) check_copy(&e), check_gram(&e);
+    if (k > 1 && k <= FL_LIKELY && kind < CSR) check_likely(&e);
 #if FL_BITS == 64
     check_predictions(&e), check_dual(&e);
     if (k == 1) check_survey(&e);

@@ -12,6 +12,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 from fastlogit import LogisticRegression, LogisticRegressionCV
 from fastlogit.solvers import exact
+from fastlogit.solvers.columns import Surveyor
 from fastlogit.solvers.costs import Costs, Rung
 
 
@@ -146,7 +147,7 @@ def test_a_slow_tail_is_not_taken_for_a_stall(rung, monkeypatch):
     X = rng.normal(size=(1_500, 40)).cumsum(axis=1) / 3
     y = (X @ rng.normal(size=(40, 40)) / 2 + rng.gumbel(size=(1_500, 40))).argmax(axis=1)
     best = LogisticRegression(tol=1e-10).fit(X, y)
-    monkeypatch.setattr(Costs, "ladder", lambda _: [rung])
+    monkeypatch.setattr(Costs, "ladder", lambda *_: [rung])
     monkeypatch.setattr(Costs, "hessian", lambda costs, *_: costs.step)
     model = LogisticRegression().fit(X, y)
     assert model.converged_
@@ -175,7 +176,7 @@ def ordinary_rows(dtype):
 
 
 def test_ordinary_rows_need_no_survey(monkeypatch):
-    monkeypatch.delattr(exact, "survey_columns")
+    monkeypatch.delattr(Surveyor, "survey")
     X, y = ordinary_rows(np.float32)
     assert_within_tol((X, y, np.ones(len(y)), 1.0))
 

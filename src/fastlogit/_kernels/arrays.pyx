@@ -143,6 +143,7 @@ cdef class Problems:
     """Classification problems over the same rows, each given as a tuple.
 
     A tuple is (n_scores, labels, positive, weights, weight_scale, curvature): see fl_problem.
+    The size of `curvature` says whether it is pooled, and has room for the likely classes.
     """
 
     def __init__(self, list problems, Matrix X, int loss=0):
@@ -157,7 +158,9 @@ cdef class Problems:
             item.labels = column_of(labels, X.n_source_rows, 1)
             item.weights = column_of(weights, X.n_source_rows, scale)
             item.pooled = curvature is None or curvature.size < item.n_scores * n_rows
-            item.curvature = <float *>address(curvature, cnp.NPY_FLOAT, n_rows)
+            item.likely = item.pooled and curvature is not None and curvature.size > n_rows
+            item.curvature = <float *>address(
+                curvature, cnp.NPY_FLOAT, n_rows * (1 + 2 * core.FL_LIKELY * item.likely))
             self.n_scores += item.n_scores
             item += 1
 

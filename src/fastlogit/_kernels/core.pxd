@@ -4,7 +4,7 @@ from libc.stdint cimport int32_t, int64_t, uint8_t, uint64_t
 cdef extern from "fastlogit.h" nogil:
     ctypedef Py_ssize_t fl_int
     enum:
-        FL_PAD, FL_PAIR_TILE, FL_BROKEN_CSR, FL_NOT_FINITE, FL_DUPLICATES
+        FL_PAD, FL_LIKELY, FL_PAIR_TILE, FL_BROKEN_CSR, FL_NOT_FINITE, FL_DUPLICATES
     fl_int fl_padded(fl_int n)
 
     ctypedef enum fl_dtype:
@@ -43,7 +43,7 @@ cdef extern from "fastlogit.h" nogil:
         fl_column labels, weights
         fl_int positive
         float *curvature
-        bint pooled
+        bint pooled, likely
 
     ctypedef struct fl_sums:
         double loss, residual, curvature
@@ -73,6 +73,12 @@ cdef extern from "fastlogit.h" nogil:
         const int32_t *position
         const double *centre
         const double *scale
+
+    ctypedef struct fl_likely:
+        fl_gram frame
+        fl_int n_scores
+        const float *drawn
+        const void *direction
 
     ctypedef struct fl_chances:
         const float *curvature
@@ -126,6 +132,8 @@ cdef extern from "fastlogit.h" nogil:
         int (*copy_rows)(const fl_matrix *, fl_int, fl_int, void *, fl_int) noexcept nogil
         fl_int (*gram_scratch)(const fl_gram *) noexcept nogil
         int (*gram)(const fl_gram *, fl_int, fl_int, void *, double *) noexcept nogil
+        fl_int (*likely_scratch)(const fl_likely *) noexcept nogil
+        void (*likely_product)(const fl_likely *, fl_int, fl_int, void *, double *) noexcept nogil
         void (*sum_chances)(const fl_chances *, fl_int, fl_int, double *) noexcept nogil
         void (*draw_rows)(const fl_chances *, fl_int, fl_int, uint8_t *) noexcept nogil
         void (*scatter)(const fl_pass *, fl_int, fl_int, fl_int, fl_int, double *) noexcept nogil

@@ -318,9 +318,7 @@ cdef int sparse_epoch(Epoch *epoch, double work, const int32_t *ranks) except -1
     return 0
 
 
-cdef int tiered_epoch(Epoch *epoch, State state, double work) except -1:
-    cdef Tiers tiers = state.tiers
-    state.tiers = None  # an epoch that is cut short leaves them out of step with the state
+cdef int tiered_epoch(Epoch *epoch, State state, Tiers tiers, double work) except -1:
     if tiers is None or (tiers.n_rows, tiers.batch) != (epoch.order.n_rows, epoch.batch):
         tiers = Tiers(state, epoch.order.n_rows, epoch.batch)
     epoch.tiers = <void *>tiers
@@ -375,13 +373,12 @@ def run_epoch(State state not None, Matrix X not None, Problems problems not Non
     run_length = max(16 if epoch.staged else 1, window // 64)
     epoch.order = plan_order(&X.view, window, run_length, epoch.n_lanes, shuffle,
                              seed + <uint64_t>state.clock.rows)
+    tiers, state.tiers = state.tiers, None  # only a whole, tiered epoch leaves them in step
     if sparse and tiered and state.rule.adaptive:
-        tiered_epoch(&epoch, state, work)
+        tiered_epoch(&epoch, state, tiers, work)
     elif sparse:
-        state.tiers = None
         sparse_epoch(&epoch, work, NULL)
     else:
-        state.tiers = None
         dense_epoch(&epoch, state, work)
     for i in range(epoch.n_lanes):
         state.loss += epoch.lanes[i].loss

@@ -4,6 +4,8 @@ from numpy.typing import NDArray
 
 from fastlogit._kernels.arrays import Matrix
 
+N_LIKELY: int
+
 def survey(
     X: Matrix,
     weights: NDArray[Any] | None,
@@ -18,6 +20,15 @@ def gram(
     centre: NDArray[Any],
     scale: NDArray[Any],
     position: NDArray[Any] | None,
+    float32: bool,
+) -> NDArray[Any]: ...
+def likely_product(
+    X: Matrix,
+    drawn: NDArray[Any],
+    k: int,
+    direction: NDArray[Any] | None,
+    centre: NDArray[Any],
+    scale: NDArray[Any],
     float32: bool,
 ) -> NDArray[Any]: ...
 def sample(

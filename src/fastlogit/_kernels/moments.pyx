@@ -5,10 +5,12 @@ from libc.string cimport memcpy, memset
 
 from fastlogit._kernels.arrays cimport Matrix, address, column_of, empty, raise_faults
 from fastlogit._kernels.core cimport (
+    FL_LIKELY,
     fl_chance,
     fl_chances,
     fl_gram,
     fl_int,
+    fl_likely,
     fl_padded,
     fl_real_kernels,
     fl_survey,
@@ -17,9 +19,12 @@ from fastlogit._kernels.runtime cimport MAX_CHUNKS, add_parts, boundary, chunks_
 
 cnp.import_array()
 
+N_LIKELY = FL_LIKELY
+
 cdef struct Job:
     fl_survey survey
     fl_gram gram
+    fl_likely likely
     const fl_real_kernels *kernels
     fl_int n_rows, n_chunks, size
     double *parts
@@ -31,6 +36,9 @@ cdef int moment_chunk(void *pointer, fl_int chunk, char *scratch) noexcept nogil
     cdef fl_int last = boundary(job.n_rows, job.n_chunks, chunk + 1)
     cdef double *out = job.parts + chunk * job.size
     memset(out, 0, job.size * sizeof(double))
+    if job.likely.drawn:
+        job.kernels.likely_product(&job.likely, first, last, scratch, out)
+        return 0
     if job.gram.n_kept:
         return job.kernels.gram(&job.gram, first, last, scratch, out)
     return job.kernels.survey(&job.survey, first, last, scratch, out)
@@ -94,6 +102,7 @@ def gram(Matrix X not None, weights, centre, scale, position, bint float32):
     cdef bint sparse = X.view.indptr != NULL
     if m < 1 or (position is None) == sparse or (m != X.view.n_cols and not sparse):
         raise ValueError("Dense rows keep every column, and CSR rows need their positions.")
+    memset(&job, 0, sizeof(Job))
     job.gram = fl_gram(
         X.view, <double *>address(weights, cnp.NPY_DOUBLE, n), m,
         <int32_t *>address(position, cnp.NPY_INT32, X.view.n_cols),
@@ -110,6 +119,33 @@ def gram(Matrix X not None, weights, centre, scale, position, bint float32):
         for b in range(a + 1):
             square[a * size + b] = square[b * size + a] = job.parts[a * width + b]
     return out
+
+
+def likely_product(Matrix X not None, drawn, fl_int k, direction, centre, scale, bint float32):
+    """A (d + 1, k) direction times the Hessian of dense rows that a pass has drawn: see likely.h.
+
+    Both are in the coordinates of `gram`. With no direction, it gives the intercepts' column of
+    each class's own block.
+    """
+    cdef Job job
+    cdef fl_int n = X.view.n_rows, d = X.view.n_cols, width = fl_padded(d + 1), i
+    if X.view.indptr != NULL:
+        raise ValueError("Expected dense rows.")
+    cdef cnp.ndarray lines = empty(k, width, cnp.NPY_FLOAT if float32 else cnp.NPY_DOUBLE)
+    memset(&job, 0, sizeof(Job))
+    job.likely = fl_likely(
+        fl_gram(X.view, NULL, d, NULL, <double *>address(centre, cnp.NPY_DOUBLE, d),
+                <double *>address(scale, cnp.NPY_DOUBLE, d)),
+        k, <float *>address(drawn, cnp.NPY_FLOAT, 2 * FL_LIKELY * n), NULL)
+    if direction is not None:
+        lines[:, :d + 1], lines[:, d + 1:], job.likely.direction = direction.T, 0, lines.data
+    for i in range(FL_LIKELY * n, 2 * FL_LIKELY * n):
+        if not 0 <= job.likely.drawn[i] < k:
+            raise ValueError(f"Expected classes below {k}.")
+    cdef double work = 16.0 * FL_LIKELY * n * width
+    job.kernels, job.n_rows = reals(float32), n
+    job.n_chunks = chunks_for(work, max(2, min(FL_LIKELY * n / (200.0 * k), 2.0**24 / k / width)))
+    return sum_chunks(&job, k, width, work, job.kernels.likely_scratch(&job.likely))[:k, :d + 1].T
 
 
 cdef struct Sampling:

@@ -17,8 +17,8 @@ from fastlogit.rows import sampling
 from fastlogit.rows.block import Block
 from fastlogit.rows.inputs import is_dask
 from fastlogit.rows.interface import Rows
-from fastlogit.rows.requests import Frame, Position
-from fastlogit.solvers.columns import Columns, mean_and_scatter, survey_columns
+from fastlogit.rows.requests import Detail, Frame, Position
+from fastlogit.solvers.columns import Columns, Surveyor, mean_and_scatter
 
 if TYPE_CHECKING:
     from fastlogit.estimators.logistic import LogisticRegression
@@ -56,11 +56,11 @@ def summarise(model: "LogisticRegression", X: Any, y: Any, sample_weight: Any) -
             f"at most {MAX_TERMS}. Fit on fewer columns."
         )
     positions = [
-        Position(problem.task, np.ascontiguousarray(part), precise=True, pooled=True)
+        Position(problem.task, np.ascontiguousarray(part), precise=True, detail=Detail.POOLED)
         for problem, part in zip(problems, np.hsplit(point, len(problems)), strict=True)
     ]
     with locating_bad_values(data):
-        columns = survey_columns(rows)
+        columns = Surveyor(rows).survey()
         passes = [rows.sum(Block.evaluate, [position]) for position in positions]
     losses = [float(sums[:, 0].sum()) for sums, _ in passes]
     _check_same_data(model, problems, sum(losses) / rows.layout.n_rows)
@@ -136,7 +136,9 @@ class Information:
 
     def diagnose(self, names: list[str], where: str) -> None:
         """Raise an error that names the columns, if their coefficients are not determined."""
-        at_zero = Position(self.position.task, np.zeros_like(self.position.point), True, True)
+        at_zero = Position(
+            self.position.task, np.zeros_like(self.position.point), True, Detail.POOLED
+        )
         design = self._hessian(at_zero)  # every row has the same curvature
         root, null = _inverse_root(design)
         if not null.size:
@@ -170,7 +172,7 @@ class Information:
             point = point.copy()
             point[:-1, -self.n_lines :] -= step[:, int(self.fit_intercept) :].T
             point[-1, -self.n_lines :] -= step[:, 0] * self.fit_intercept
-            position = Position(self.position.task, point, True, True)
+            position = Position(self.position.task, point, True, Detail.POOLED)
             sums, gradient = self.rows.sum(Block.evaluate, [position])
             hessian = self._hessian(position)
             kept, directions = np.linalg.eigh(root.T @ hessian @ root)

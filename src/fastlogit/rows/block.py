@@ -18,7 +18,7 @@ from fastlogit._kernels.ufuncs import log_sigmoid
 from fastlogit.loss_table import LOG_LOSS, Loss
 from fastlogit.rows.inputs import find_not_finite, is_mapped
 from fastlogit.rows.interface import Layout, Task
-from fastlogit.rows.requests import Array, Dual, Epoch, Metric, Position
+from fastlogit.rows.requests import Array, Detail, Dual, Epoch, Metric, Position
 
 T = TypeVar("T")
 
@@ -40,7 +40,9 @@ class Block:
         self.X, self.labels, self.weights, self.index = X, labels, weights, index
         self.alone = alone  # all of the data, so a Position may hold its rows' curvature
         self.matrix = Matrix(X, index)
-        self._latest: Position | None = None
+        # Positions reach a block that is not alone as copies, so it keeps the curvature itself.
+        self._latest: Position | None = None  # of the last pass
+        self._asked: Position | None = None  # the last one whose curvature was used
         self._norms: tuple[Metric, Array] | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -100,12 +102,15 @@ class Block:
 
     def curvature(self, position: Position) -> Array:
         """Each row's curvature at a position: kept from the pass there, or found again."""
-        known = position if self.alone else self._latest
-        if known is not None and known.curvature is not None and known.same_as(position):
-            return known.curvature
-        curvature = self._curvature_buffer(position)
-        self._pass([position], LOG_LOSS, False, [curvature])
-        self._keep_curvature(position, curvature)
+        for known in (position,) if self.alone else (self._latest, self._asked):
+            if known is not None and known.curvature is not None and known.same_as(position):
+                curvature = known.curvature
+                break
+        else:
+            curvature = self._curvature_buffer(position)
+            self._pass([position], LOG_LOSS, False, [curvature])
+            known = self._keep_curvature(position, curvature)
+        self._asked = None if self.alone else known
         return curvature
 
     def norms_by(self, metric: Metric | None) -> Array:
@@ -136,6 +141,9 @@ class Block:
             else:
                 line[:] = np.bincount(labels, weights, len(line))
         return totals
+
+    def largest_norm(self, metric: Metric) -> list[float]:
+        return [self.norms_by(metric).max(initial=0)]
 
     def n_dropped(self, weight: int) -> int:
         """How many rows have a 0 in one of the vectors of weights."""
@@ -239,11 +247,13 @@ class Block:
         return passes.evaluate(self.matrix, problems, point[:-1].T, point[-1], float32, gradient)
 
     def _curvature_buffer(self, position: Position) -> Array:
-        n_lines = 1 if position.pooled else position.task.n_scores
+        n_lines = position.task.n_scores
+        if position.detail is not Detail.EACH:
+            n_lines = 1 + 2 * moments.N_LIKELY * (position.detail is Detail.LIKELY)
         return np.empty((n_lines, self.matrix.shape[0]), np.float32)
 
-    def _keep_curvature(self, position: Position, curvature: Array) -> None:
-        if self.alone:
-            position.curvature = curvature
-        else:
-            self._latest = replace(position, curvature=curvature)
+    def _keep_curvature(self, position: Position, curvature: Array) -> Position:
+        if not self.alone:
+            position = self._latest = replace(position)
+        position.curvature = curvature
+        return position

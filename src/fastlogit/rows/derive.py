@@ -7,11 +7,12 @@ from scipy.sparse import vstack
 
 from fastlogit.rows.block import Block
 from fastlogit.rows.inputs import as_matrix
-from fastlogit.rows.interface import Task
+from fastlogit.rows.interface import Rows, Task
 from fastlogit.rows.requests import Array
 
 RUN = 32  # neighbouring rows that stay together when rows are thinned
 MIN_RUNS = 64  # runs are shortened to leave this many
+MAX_FETCHED = 2**21  # about the most values in a sample of remote rows
 
 
 def thinned(block: Block, step: int) -> Block:
@@ -29,6 +30,13 @@ def copied(block: Block, step: int) -> list[Block]:
         list(map(rows.visited, vectors)) for vectors in (block.labels, block.weights)
     )
     return [Block(block.X[rows.index], labels, weights)]
+
+
+def nearby_sample(rows: Rows, step: int) -> Rows:
+    """Thinned rows. Remote ones are fetched if they are few, which saves a round at each use."""
+    if rows.layout.latency and rows.layout.n_values / step <= 2 * MAX_FETCHED:
+        return joined(rows.sum(copied, step))
+    return rows.map(thinned, step)
 
 
 def part(block: Block, fraction: float, seed: int, held_out: bool) -> Block:

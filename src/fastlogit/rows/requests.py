@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from enum import Enum, auto
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,6 +13,14 @@ from fastlogit.rows.interface import Task
 Array = NDArray[Any]
 
 
+class Detail(Enum):
+    """What a pass keeps of each row's curvature."""
+
+    EACH = auto()  # one value for each score
+    POOLED = auto()  # their sum
+    LIKELY = auto()  # their sum, and a sample of the row's likely classes
+
+
 @dataclass(eq=False)
 class Position:
     """A task at some coefficients: (d + 1, k), the intercepts last."""
@@ -19,17 +28,15 @@ class Position:
     task: Task
     point: Array
     precise: bool  # float64 arithmetic, even for narrow rows
-    pooled: bool = False  # one curvature a row, summed over the scores
+    detail: Detail = Detail.EACH
     curvature: Array | None = None  # of local rows, kept from the pass at this position
     sample: Any = None  # the last one drawn from them, and what it was drawn by
 
     def same_as(self, other: "Position") -> bool:
-        settings = (self.task, self.precise, self.pooled) == (
-            other.task,
-            other.precise,
-            other.pooled,
+        return self is other or (
+            (self.task, self.precise, self.detail) == (other.task, other.precise, other.detail)
+            and np.array_equal(self.point, other.point)
         )
-        return self is other or (settings and np.array_equal(self.point, other.point))
 
 
 @dataclass(eq=False)

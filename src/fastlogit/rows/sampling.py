@@ -11,7 +11,7 @@ from fastlogit._kernels.passes import Link
 from fastlogit._kernels.transpose import gather_columns
 from fastlogit.rows.block import Block
 from fastlogit.rows.interface import Task
-from fastlogit.rows.requests import Array, Frame, Metric, Position, UnusualRows
+from fastlogit.rows.requests import Array, Frame, Metric, Position
 
 MIN_SAMPLE = 8  # rows to aim for, however small the share
 FADING = 0.3  # a change of score that can take a quarter of a row's curvature away
@@ -40,6 +40,14 @@ def fading_gram(
         return []
     boosts = boosts[fading] * -np.expm1(FADING - moved[fading])
     return [_gram(rows.subset(fading), position, None, curvature[fading], boosts, frame)]
+
+
+def likely_product(
+    block: Block, position: Position, frame: Frame, direction: Array | None
+) -> Array:
+    """A direction in a frame, times the Hessian of all rows from a sample of their classes."""
+    drawn, k = block.curvature(position)[1:], position.task.n_scores
+    return moments.likely_product(block.matrix, drawn, k, direction, *frame[:2], frame.float32)
 
 
 def gather(
@@ -78,8 +86,8 @@ def _sample(
             curvature, norms, max(share * len(curvature), MIN_SAMPLE)
         )
         rows, curvature = block.subset(positions), curvature[positions]
-    if unchecked and not rows.norms_by(metric).max(initial=0) <= metric.limit:
-        raise UnusualRows
+    if unchecked and not rows.largest_norm(metric)[0] <= metric.limit:
+        boosts[:] = np.nan  # which spoils the Hessian. An error would be logged by a worker
     if block.alone and score is None:
         position.sample = key, (rows, curvature, boosts)
     return rows, curvature, boosts

@@ -1,5 +1,6 @@
 """What one pass over X tells a solver about its columns."""
 
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -48,59 +49,85 @@ def mean_and_scatter(
     return centre + shift, np.maximum(second - first * shift, 0)
 
 
-def survey_columns(rows: Rows) -> Columns:
-    """Raises NotFinite if X holds a NaN, an infinity, or values too large to square."""
-    if rows.layout.sparse and rows.layout.n_cols > WIDE:
-        return _survey(rows, _stored_throughout(rows), None)
-    preview, columns, metric = _preview(rows)
-    if preview.layout.n_rows < rows.layout.n_rows:
-        columns = _survey(rows, columns.centre, metric)
-    return columns._replace(metric=metric)
+class Surveyor:
+    """Looks at the columns of some rows no more often, and no more closely, than it is asked to."""
 
+    def __init__(self, rows: Rows) -> None:
+        self.rows = rows
+        self._all: Columns | None = None
+        self._by_weight: dict[int, Columns] = {}
 
-def survey_kept_rows(rows: Rows, weight: int, columns: Columns) -> Columns:
-    """The columns on the rows of positive weight, if one may vary on the dropped rows alone.
+    def survey(self) -> Columns:
+        """Raises NotFinite if X holds a NaN, an infinity, or values too large to square."""
+        rows = self.rows
+        if self._all is None and rows.layout.sparse and rows.layout.n_cols > WIDE:
+            self._all = _survey(rows, _stored_throughout(rows), None)
+        elif self._all is None:
+            preview, seen = self._preview
+            whole = preview.layout.n_rows == rows.layout.n_rows
+            self._all = seen if whole else _survey(rows, seen.centre, seen.metric)
+        return self._all
 
-    Its coefficient would be left to rounding, and would then spoil predictions for those rows.
-    """
-    few = rows.map(derive.thinned, max(1, rows.layout.n_rows // PREVIEW)).map(derive.kept, weight)
-    if few.layout.n_rows:
+    def survey_for(self, weight: int) -> Columns:
+        """The columns on the rows of positive weight, if one may vary on the dropped rows alone.
+
+        Its coefficient would be left to rounding, and would then spoil predictions for those rows.
+        """
+        if weight not in self._by_weight:
+            columns = self.survey()
+            if self._drops_rows(weight) and not self._varies_when_kept(weight, columns):
+                kept = Surveyor(self.rows.map(derive.kept, weight))
+                columns = kept.survey()._replace(metric=columns.metric)
+            self._by_weight[weight] = columns
+        return self._by_weight[weight]
+
+    def glance_for(self, weight: int) -> Columns | None:
+        """Columns as a few rows show them, if all vary there and no row stands out.
+
+        A fit on many tall, dense rows takes so few passes that the survey is worth saving. Whoever
+        relies on a glance must expect UnusualRows.
+        """
+        wanted = self._all is None and self._glance is not None and not self._drops_rows(weight)
+        return self._glance if wanted else None
+
+    def _drops_rows(self, weight: int) -> bool:
+        return self.rows.layout.weighted and self.rows.sum(Block.n_dropped, weight) > 0
+
+    def _varies_when_kept(self, weight: int, columns: Columns) -> bool:
+        """Whether a few rows of positive weight already show every column that varies."""
+        step = max(1, self.rows.layout.n_rows // PREVIEW)
+        few = self.rows.map(derive.thinned, step).map(derive.kept, weight)
+        if not few.layout.n_rows:
+            return False
         seen = _survey(few, few.sum(Block.first_row)[0], None)
-        if np.count_nonzero(seen.variance) == np.count_nonzero(columns.variance):
-            return columns
-    return survey_columns(rows.map(derive.kept, weight))._replace(metric=columns.metric)
+        return np.count_nonzero(seen.variance) == np.count_nonzero(columns.variance)
 
+    @cached_property
+    def _glance(self) -> Columns | None:
+        layout = self.rows.layout
+        if layout.sparse or layout.n_rows < max(200 * layout.n_cols, 32 * PREVIEW):
+            return None
+        try:
+            preview, seen = self._preview
+        except ValueError:  # it is for the survey to say what is wrong
+            return None
+        limit = 25.0 * layout.n_cols + 100  # a row of normal values has a norm near n_cols
+        if not seen.variance.all() or max(preview.sum(Block.largest_norm, seen.metric)) > limit / 2:
+            return None
+        return seen._replace(metric=seen.metric and seen.metric._replace(limit=limit))
 
-def glance_at_columns(rows: Rows) -> Columns | None:
-    """Columns as a few rows show them, if all vary there and no row stands out.
-
-    A fit on many tall, dense rows takes so few passes that the survey is worth saving. Whoever
-    relies on a glance must expect UnusualRows.
-    """
-    layout = rows.layout
-    if layout.sparse or layout.latency or layout.n_rows < max(200 * layout.n_cols, 32 * PREVIEW):
-        return None
-    try:
-        preview, columns, metric = _preview(rows)
-    except ValueError:  # it is for the survey to say what is wrong
-        return None
-    limit = 25.0 * layout.n_cols + 100  # a row of normal values has a norm near n_cols
-    if not columns.variance.all() or preview.sum(Block.norms_by, metric).max() > limit / 2:
-        return None
-    return columns._replace(metric=metric._replace(limit=limit))
-
-
-def _preview(rows: Rows) -> tuple[Rows, Columns, Metric]:
-    n_rows, n_cols, *_ = rows.layout
-    size = PREVIEW if n_rows > 4 * PREVIEW else PREVIEW // 4
-    preview = rows.map(derive.thinned, max(1, n_rows // size))
-    columns = _survey(preview, preview.sum(Block.first_row)[0], None)
-    precision = np.full(n_cols, 1e300)
-    np.divide(1, columns.variance, out=precision, where=columns.variance > 1e-300)
-    # Entries that the preview never saw are rare, so their rows matter. The cap stands in for
-    # their unknown scale.
-    cap = np.where(precision == 1e300, preview.layout.n_rows, np.inf)
-    return preview, columns, Metric(columns.centre, precision, cap)
+    @cached_property
+    def _preview(self) -> tuple[Rows, Columns]:
+        n_rows, n_cols, *_ = self.rows.layout
+        size = PREVIEW if n_rows > 4 * PREVIEW else PREVIEW // 4
+        preview = derive.nearby_sample(self.rows, max(1, n_rows // size))
+        seen = _survey(preview, preview.sum(Block.first_row)[0], None)
+        precision = np.full(n_cols, 1e300)
+        np.divide(1, seen.variance, out=precision, where=seen.variance > 1e-300)
+        # Entries that the preview never saw are rare, so their rows matter. The cap stands in for
+        # their unknown scale.
+        cap = np.where(precision == 1e300, preview.layout.n_rows, np.inf)
+        return preview, seen._replace(metric=Metric(seen.centre, precision, cap))
 
 
 def _stored_throughout(rows: Rows) -> Array:

@@ -7,8 +7,10 @@ Only their ratios matter.
 from enum import IntEnum
 
 from fastlogit.rows.interface import Layout
+from fastlogit.rows.requests import Detail
 
 MAX_ENTRIES = 2**25  # over all of a problem's dense blocks
+MANY = 64  # classes, of which a row's likely ones are a small part
 HEAD = 600  # columns in the dense block of wide sparse rows
 
 
@@ -19,7 +21,8 @@ class Rung(IntEnum):
     SHARED = 1  # one dense block for all classes
     HEAD = 2  # sparse rows: a dense block on the most frequent columns
     BLOCKS = 3  # a dense block for each class
-    WHOLE = 4
+    LIKELY = 4  # products with the Hessian of each row's likely classes, on top of SHARED
+    WHOLE = 5
 
 
 class Costs:
@@ -43,33 +46,46 @@ class Costs:
             + layout.n_values * (25e-4 if layout.sparse else 3e-4)
             + 0.04 * layout.n_cols
         )
+        per_row, solve = 0.05 + 2e-3 * layout.n_cols, d * k * (0.015 + 4e-5 * d)
+        self.product = 200 + layout.latency + layout.n_rows * per_row + solve  # of Rung.LIKELY
         # Past steps for L-BFGS: as many as cost a fifth of a step to use, within 256 MB.
         self.memory = int(max(6, min(30, self.step / (0.01 * d * k), 2**24 / (d * k))))
 
-    def ladder(self) -> list[Rung]:
+    def ladder(self, penalised: bool) -> list[Rung]:
         layout, d, k = self.layout, self.d, self.k
         entries = {Rung.DIAGONAL: 0}
         if k > 1:
             entries |= {Rung.SHARED: d**2, Rung.BLOCKS: k * d**2}
+        if penalised and k >= MANY and not layout.sparse:
+            rival = 4 if entries[Rung.BLOCKS] <= MAX_ENTRIES else 1
+            if rival * self.product < self.step:
+                entries[Rung.LIKELY] = d**2
+                del entries[Rung.BLOCKS]
         if layout.sparse and d > 2 * HEAD and layout.n_rows > 100 * HEAD:
             entries[Rung.HEAD] = k * HEAD**2
         entries[Rung.WHOLE] = (k * d) ** 2
         return sorted(rung for rung in entries if entries[rung] <= MAX_ENTRIES)
 
-    def pools(self, rung: Rung) -> bool:
-        """Whether the rung takes one curvature a row for all classes."""
+    def detail(self, rung: Rung) -> Detail:
+        """What the rung needs of each row's curvature."""
+        if rung == Rung.LIKELY:
+            return Detail.LIKELY
         many = self.k > 32 or not self.layout.sparse
-        return self.k > 1 and (rung == Rung.SHARED or (rung == Rung.DIAGONAL and many))
+        pooled = self.k > 1 and (rung == Rung.SHARED or (rung == Rung.DIAGONAL and many))
+        return Detail.POOLED if pooled else Detail.EACH
 
     def sample_share(self, rung: Rung, effort: float) -> float:
         """Enough rows for the columns, and more while they are cheap beside a pass."""
-        cheap = max(0.3 * self.step, 160) / self._n_grams(rung) / self._per_row(rung)
+        spare = 0 if rung == Rung.LIKELY else max(0.3 * self.step, 160)
+        cheap = spare / self._n_grams(rung) / self._per_row(rung)
         needed = 8 * max(self._size(rung), 32)
         share = effort * max(needed, cheap) / self.layout.n_rows
         return 1.0 if share > 0.6 else share
 
     def hessian(self, rung: Rung, effort: float = 1.0) -> float:
-        n_blocks = 1 if self.pools(rung) or rung == Rung.WHOLE else self.k
+        if rung == Rung.LIKELY:  # the first steps are too rough to repay it
+            return max(10 * self.step, self.hessian(Rung.SHARED))
+        n_blocks = self.k if self.detail(rung) is Detail.EACH and rung != Rung.WHOLE else 1
         if rung == Rung.DIAGONAL:
             return self.survey * n_blocks
         n_rows, size = self.layout.n_rows, self._size(rung)

@@ -5,10 +5,12 @@ passes spent on one rung would have paid for the next, so it never loses much to
 """
 
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from fastlogit.objective import Array, Evaluation, Objective
 from fastlogit.solvers.columns import Columns
+from fastlogit.solvers.conjugate import Conjugate
 from fastlogit.solvers.costs import Costs, Rung
 from fastlogit.solvers.hessians import Hessians
 
@@ -21,12 +23,18 @@ class Curvature:
     def __init__(self, objective: Objective, columns: Columns, shape: tuple[int, ...]) -> None:
         self.objective, self.hessians = objective, Hessians(objective, columns)
         self.costs = Costs(objective.rows.layout, shape[0] - 1, shape[1])
-        self.above = {rung: self.costs.hessian(rung) for rung in self.costs.ladder()}
+        ladder = self.costs.ladder(objective.penalty.l2 > 0)
+        self.above = {rung: self.costs.hessian(rung) for rung in ladder}
         self._theta: Any = None
         self._value, self._effort = 0.0, 1.0
         budget = 8 * self.costs.step + 1000
         affordable = [rung for rung, cost in self.above.items() if cost <= budget]
         self._climb(Rung.WHOLE if objective.penalty.l1 else max(affordable, default=Rung.DIAGONAL))
+
+    @property
+    def memory(self) -> int:
+        """Past steps worth using. Beside a sample's Newton step, a few mend the sample's errors."""
+        return min(3, self._steps_on_rung) if self.rung == Rung.LIKELY else self.costs.memory
 
     def is_fresh(self, here: Evaluation) -> bool:
         return self._theta is here.theta
@@ -79,7 +87,7 @@ class Curvature:
             self.above[next_rung] / self.costs.step, 6
         ):
             self._climb(next_rung)
-        elif self.preconditioner is not None:
+        elif self.preconditioner is not None and self.rung != Rung.LIKELY:
             moved = (self._value - here.value) / here.value
             # Renew once the steps taken have cost as much; later if the objective has moved little.
             due = self.price * (0.7 if self.trusted else 1) * (1 if moved > 0.01 else 2)
@@ -93,8 +101,8 @@ class Curvature:
     def renew(self, here: Evaluation) -> None:
         position, share = here.position, self.costs.sample_share(self.rung, self._effort)
         self._share = share
-        if position.pooled != self.objective.pooled:
-            position = replace(position, pooled=self.objective.pooled, curvature=None, sample=None)
+        if position.detail is not self.objective.detail:
+            position = replace(position, detail=self.objective.detail, curvature=None, sample=None)
         if self.trusted:
             self.preconditioner = self.hessians.whole(position, share)
             if share < 1 and not any(self.objective.penalty) and self.preconditioner.is_singular:
@@ -105,10 +113,13 @@ class Curvature:
             self.preconditioner = self.hessians.by_score(
                 self.rung, position, here.curvature, share, survey
             )
+        if self.rung == Rung.LIKELY:
+            multiply = partial(self.hessians.multiply, position)
+            self.preconditioner = Conjugate(multiply, self.preconditioner)
         self._theta, self._value, self.age, self._faded = here.theta, here.value, 0, False
 
     def _climb(self, rung: Rung) -> None:
-        self.rung, self.objective.pooled = rung, self.costs.pools(rung)
+        self.rung, self.objective.detail = rung, self.costs.detail(rung)
         self.trusted = rung == Rung.WHOLE  # it sees every direction, so it can tell the gap
         self.price = self.above[rung] / self.costs.step  # in steps
         self.above = {higher: cost for higher, cost in self.above.items() if higher > rung}

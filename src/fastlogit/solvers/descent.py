@@ -15,7 +15,7 @@ from fastlogit.solvers.columns import Columns
 from fastlogit.solvers.curvature import Curvature
 from fastlogit.solvers.lbfgs import Lbfgs
 from fastlogit.solvers.line_search import search_line
-from fastlogit.solvers.preconditioners import centred
+from fastlogit.solvers.preconditioners import centred, rein_in
 from fastlogit.solvers.progress import ROUNDING, Progress
 from fastlogit.solvers.proximal import ProximalNewton
 from fastlogit.solvers.result import Result, Stop
@@ -23,6 +23,7 @@ from fastlogit.solvers.result import Result, Stop
 SEPARATED = 1e-9  # a total loss that leaves no row wrong, as weights average 1
 UNDERFLOW = 1e-30  # the same under a penalty too weak to matter: curvature is kept in float32
 RUNAWAY = 1e-11  # a relative gap at which curvature that still fades means separation
+FAR = 1e-5  # a relative gap beyond which a rare class may be given a wild step
 MAX_FADING_STEPS = 200  # more than it takes a float32 curvature to underflow
 
 
@@ -42,7 +43,8 @@ class Descent:
         self.method = (
             ProximalNewton(self.curvature) if objective.penalty.l1 else Lbfgs(self.curvature)
         )
-        self.null_value = null_value
+        self.null_value, varying = null_value, self.curvature.hessians.varying
+        self._moments = columns.mean[varying], columns.variance[varying]
 
     def roughly(self, here: Evaluation, enough: float) -> Steps[Array]:
         """A few steps, with no proof of convergence, until one should gain less than `enough`."""
@@ -165,6 +167,10 @@ class Descent:
         if (renew or self.curvature.renew_if_due(here)) and self.curvature.trusted:
             self.method.forget()
         step, rate = self.method.propose(here)
+        if step.shape[1] > 1 and not self.curvature.trusted and rate > FAR * here.value:
+            reined = rein_in(step, *self._moments)
+            if reined is not step and (left := dot(reined, here.gradient)) > rate / 10:
+                step, rate = reined, left
         return step, rate / (2 * here.value)
 
     def _advance(self, here: Evaluation, step: Array, gap: float) -> Steps[Evaluation | None]:

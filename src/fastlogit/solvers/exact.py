@@ -12,13 +12,7 @@ from fastlogit.rows.block import Block
 from fastlogit.rows.interface import Rows, Task
 from fastlogit.rows.requests import UnusualRows
 from fastlogit.solvers import dual, working_set
-from fastlogit.solvers.columns import (
-    Columns,
-    fits_float32,
-    glance_at_columns,
-    survey_columns,
-    survey_kept_rows,
-)
+from fastlogit.solvers.columns import Columns, Surveyor, fits_float32
 from fastlogit.solvers.descent import Descent
 from fastlogit.solvers.preconditioners import level
 from fastlogit.solvers.result import Result, Stop
@@ -41,7 +35,6 @@ class Solver:
     tol: float
     max_iter: int
     report: Callable[[], object]
-    _by_weight: dict[int, Columns] = field(default_factory=dict)
     _shared: dict[Any, Any] = field(default_factory=dict)
 
     def solve(
@@ -82,7 +75,7 @@ class Solver:
                 starts.append(first.theta)
                 values = first.values[: self.max_iter - 1]
 
-        columns = self._columns_for(objective.task)  # this checks X, whatever the labels are
+        columns = self._surveyor.survey_for(objective.task.weight)  # this checks X, for any labels
         objective.columns = columns.varying(self.fit_intercept)
         present = np.flatnonzero(totals)
         objective.scores = present if len(present) < n_scores else None
@@ -103,16 +96,11 @@ class Solver:
         if self._suits_dual:
             settings = *self._row_norms, self.tol, self.max_iter, self.report
             return (yield from dual.ascend(objective, null.intercepts, *settings))
-        if (
-            starts
-            or "_columns" in vars(self)
-            or self._glance is None
-            or self._drops_rows(objective.task)
-        ):
+        if starts or (glance := self._surveyor.glance_for(objective.task.weight)) is None:
             return None
         unchecked, budget = replace(objective, unchecked=True), min(self.max_iter, MAX_UNCHECKED)
         try:
-            return (yield from self._descend(unchecked, self._glance, null, [], budget))[0]
+            return (yield from self._descend(unchecked, glance, null, [], budget))[0]
         except UnusualRows:
             return None
 
@@ -145,17 +133,6 @@ class Solver:
         result = yield from descent.minimise(here, self.tol, aim, budget, self.report)
         return result._replace(theta=descent.objective.expand(result.theta))
 
-    def _drops_rows(self, task: Task) -> bool:
-        return self.rows.layout.weighted and self.rows.sum(Block.n_dropped, task.weight) > 0
-
-    def _columns_for(self, task: Task) -> Columns:
-        if task.weight not in self._by_weight:
-            columns = self._columns
-            if self._drops_rows(task):
-                columns = survey_kept_rows(self.rows, task.weight, columns)
-            self._by_weight[task.weight] = columns
-        return self._by_weight[task.weight]
-
     def _is_small(self, theta: Array) -> bool:
         return self.rows.layout.n_rows * theta.size**2 <= SMALL
 
@@ -172,12 +149,8 @@ class Solver:
         return Thinning(self.rows)
 
     @cached_property
-    def _glance(self) -> Columns | None:
-        return glance_at_columns(self.rows)
-
-    @cached_property
-    def _columns(self) -> Columns:
-        return survey_columns(self.rows)
+    def _surveyor(self) -> Surveyor:
+        return Surveyor(self.rows)
 
     @cached_property
     def _row_norms(self) -> tuple[Array | None, float]:
@@ -185,5 +158,6 @@ class Solver:
         layout = self.rows.layout
         if layout.sparse:
             return None, self.rows.sum(Block.mean_square) * layout.n_values / layout.n_rows
-        centre = self._columns.mean * self.fit_intercept
-        return centre, float(np.sum(self._columns.variance + (self._columns.mean - centre) ** 2))
+        columns = self._surveyor.survey()
+        centre = columns.mean * self.fit_intercept
+        return centre, float(np.sum(columns.variance + (columns.mean - centre) ** 2))

@@ -6,13 +6,14 @@ from typing import Any
 import numpy as np
 
 from fastlogit._kernels.cholesky import TINY, Factor
-from fastlogit.objective import ABSENT, Array, Objective
+from fastlogit._kernels.vectors import add
+from fastlogit.objective import Array, Objective
 from fastlogit.rows import sampling
 from fastlogit.rows.block import Block
-from fastlogit.rows.requests import Frame, Position
+from fastlogit.rows.requests import Detail, Frame, Position, UnusualRows
 from fastlogit.solvers.columns import Columns, mean_and_scatter
 from fastlogit.solvers.costs import HEAD, Rung
-from fastlogit.solvers.preconditioners import ByScore, Whole
+from fastlogit.solvers.preconditioners import ByScore, Whole, centred, uncentre
 
 DWARFED = 1e-16  # a mean square that shows that a huge outlier has set the scale
 MAX_FADING = 0.2  # the share of any direction's curvature that fading rows may take
@@ -64,9 +65,7 @@ class Hessians:
         when `step` is taken from the point where it was made."""
         position, share, *_ = self._of_loss
         objective, frame = self.objective, self._frame(self.varying)
-        step = objective.expand(step)
-        if objective.scores is not None:
-            step[-1, step[-1] == ABSENT] = 0
+        step = objective.expand(step, absent=0)
         grams = objective.rows.sum(
             sampling.fading_gram, position, self.columns.metric, share, frame, step
         )
@@ -85,7 +84,8 @@ class Hessians:
         objective = self.objective
         totals = np.maximum(totals, 1e-12 * totals.max() + TINY)  # they become divisors
         scores = range(len(totals)) if objective.scores is None else objective.scores
-        lines = {0: totals.sum()} if position.pooled else dict(zip(scores, totals, strict=True))
+        pooled = position.detail is not Detail.EACH
+        lines = {0: totals.sum()} if pooled else dict(zip(scores, totals, strict=True))
         scale = self.scale[self.varying]
         means, scatters = np.empty((2, len(lines), len(scale)))
         head: Any = slice(len(scale))  # the columns that get a Cholesky factor
@@ -105,8 +105,30 @@ class Hessians:
                 ridge = self._ridge(gram.max, units) * len(totals) / len(lines)
                 factors.append(Factor(scatter, ridge, units, self.float32))
                 factors[-1].unit = None
-        inverse = self._inverse_diagonal(rung, position.pooled, scatters, totals, scale)
-        return ByScore(np.ascontiguousarray(means.T), inverse, head, factors)
+        inverse = self._inverse_diagonal(rung, pooled, scatters, totals, scale)
+        middles = self._class_means(position) if rung == Rung.LIKELY else means.T
+        return ByScore(np.ascontiguousarray(middles), inverse, head, factors)
+
+    def multiply(self, position: Position, direction: Array) -> Array:
+        """The Hessian from each row's likely classes, times a direction."""
+        objective, frame = self.objective, self._frame(self.varying)
+        centre, units = frame.centre[:, None], np.append(frame.scale, 1)[:, None]
+        framed = uncentre(objective.expand(direction, absent=0).copy(), -centre) / units
+        size = np.abs(framed).max() + TINY  # which is divided out, so that float32 holds the rest
+        product = objective.rows.sum(sampling.likely_product, position, frame, framed / size)
+        product = objective.restrict(centred(product * (size / units), -centre))
+        add(product[:-1], objective.penalty.l2, direction[:-1])
+        product[-1] *= objective.fit_intercept
+        return product
+
+    def _class_means(self, position: Position) -> Array:
+        """The middle of the rows that curve each class."""
+        objective, frame = self.objective, self._frame(self.varying)
+        sums = objective.restrict(
+            objective.rows.sum(sampling.likely_product, position, frame, None)
+        )
+        shifts = sums[:-1] * (objective.fit_intercept / (sums[-1] + TINY))
+        return self.centre[self.varying, None] + shifts / self.scale[self.varying, None]
 
     def _inverse_diagonal(
         self, rung: Rung, pooled: bool, scatters: Array, totals: Array, scale: Array
@@ -162,6 +184,8 @@ class Hessians:
             gram = self._kept_part(gram, kept)
             pooled = gram if gram.ndim == 2 else np.einsum("aiaj->ij", gram)
             total = pooled.item(-1) + TINY
+            if objective.unchecked and math.isnan(total):
+                raise UnusualRows
             shift = pooled[-1, :-1] * (objective.fit_intercept / total)
             if not (attempts_left and self._reframe(kept, shift, pooled.diagonal()[:-1] / total)):
                 break

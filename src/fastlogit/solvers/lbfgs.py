@@ -7,6 +7,7 @@ from collections import deque
 
 from fastlogit._kernels.vectors import add, dot
 from fastlogit.objective import Array, Evaluation
+from fastlogit.solvers.costs import Rung
 from fastlogit.solvers.curvature import Curvature
 
 
@@ -15,7 +16,7 @@ class Lbfgs:
 
     def __init__(self, curvature: Curvature) -> None:
         self.curvature = curvature
-        self.pairs: deque[tuple[Array, Array, float]] = deque(maxlen=curvature.costs.memory)
+        self.pairs: deque[tuple[Array, Array, float]] = deque()
 
     def forget(self) -> None:
         self.pairs.clear()
@@ -28,6 +29,8 @@ class Lbfgs:
     def propose(self, here: Evaluation, plain: bool = False) -> tuple[Array, float]:
         """A step to subtract, and the rate of descent along it. `plain` leaves out the history."""
         solve, pairs = self.curvature.preconditioner.solve, self.pairs
+        while len(pairs) > self.curvature.memory:
+            pairs.popleft()
         if plain or not pairs:
             step = solve(here.gradient)
             return step, dot(step, here.gradient)
@@ -38,7 +41,7 @@ class Lbfgs:
             shares.append(product / pairs[i][2])
             product = add(step, -shares[-1], pairs[i][1], pairs[i - 1][0] if i else None)
         step = solve(step)
-        if not self.curvature.trusted:
+        if self.curvature.rung < Rung.LIKELY:  # the Hessian is too rough to give a step its length
             _, change, along = pairs[-1]
             step *= along / dot(change, solve(change))
         product = dot(step, pairs[0][1])

@@ -39,6 +39,17 @@ def level(step: Array) -> Array:
     return step
 
 
+def rein_in(step: Array, means: Array, variances: Array) -> Array:
+    """Shorten the step of any class whose scores would move much further than the others'.
+
+    A rare class can lose nearly all its curvature, and would then hold the line search back.
+    """
+    coef = step[:-1]
+    sizes = np.sqrt((means @ coef + step[-1]) ** 2 + np.einsum("j,jc,jc->c", variances, coef, coef))
+    limit = max(1, 2 * np.median(sizes))
+    return level(step * (limit / np.maximum(sizes, limit))) if sizes.max() > limit else step
+
+
 class Whole(NamedTuple):
     """One factor over all coefficients and intercepts, score after score."""
 

@@ -15,7 +15,6 @@ from fastlogit.solvers.descent import Descent
 
 THINNING = 8  # each rough fit has this many times the rows of the one that starts it
 CERTAIN = 30.0  # the size of the intercept of a class with no rows, or with all of them
-MAX_FETCHED = 2**21  # values in a sample of remote rows
 
 
 class Null(NamedTuple):
@@ -50,7 +49,8 @@ class Thinning:
     ) -> Steps[list[Array]]:
         """A rough fit to one row in `step`, if they are enough to come close to the optimum."""
         layout, n_columns = self.rows.layout, len(null) - 1
-        step = step or max(THINNING, int(layout.n_values // MAX_FETCHED) if layout.latency else 0)
+        fetchable = int(layout.n_values // derive.MAX_FETCHED) if layout.latency else 0
+        step = step or max(THINNING, fetchable)
         enough = layout.n_rows / step >= 12 * n_columns and rarest / step >= 3 * n_columns + 20
         if not enough or layout.n_values / step < 4e4:  # on so few, overhead outweighs a pass
             return []
@@ -66,12 +66,9 @@ class Thinning:
         return [(yield from descent.roughly(here, noise))]
 
     def _thin(self, step: int) -> Rows:
-        """Remote rows are sampled once and fitted here, which saves a round for every step."""
-        if not self.rows.layout.latency:
-            return self.rows.map(derive.thinned, step)
-        if step // THINNING in self._thinned:
+        if self.rows.layout.latency and step // THINNING in self._thinned:
             return self._thinned[step // THINNING].map(derive.thinned, THINNING)
-        return derive.joined(self.rows.sum(derive.copied, step))
+        return derive.nearby_sample(self.rows, step)
 
 
 def best_start(
