@@ -10,7 +10,8 @@ from fastlogit._kernels.core cimport fl_int
 
 cnp.import_array()
 
-TINY = 1e-280  # keeps a Hessian invertible when all curvature has underflowed
+cdef double tiny = 1e-280  # keeps a Hessian invertible when all curvature has underflowed
+TINY = tiny
 
 
 cdef void scale_square(const double *matrix, const double *scale, fl_int size,
@@ -40,7 +41,6 @@ cdef class Factor:
         cdef const double *square = <double *>address(matrix, cnp.NPY_DOUBLE, size * size)
         cdef const double *added = <double *>address(ridge, cnp.NPY_DOUBLE, size)
         cdef const double *given = <double *>address(units, cnp.NPY_DOUBLE, size)
-        cdef double tiny = TINY
         self.size, self.float32 = size, float32
         self.equilibration, self.scale = empty(2, size, cnp.NPY_DOUBLE)
         cdef double *own = <double *>self.equilibration.data
@@ -62,24 +62,30 @@ cdef class Factor:
         for j in range(size):
             self.unexplained = min(self.unexplained, self.get(self.lower, j * (size + 1)) ** 2)
 
-    def solve(self, const double[:] right):
-        """The inverse, in the caller's coordinates, times a vector."""
-        cdef cnp.ndarray out = empty(1, self.size, cnp.NPY_DOUBLE)[0]
-        cdef cnp.ndarray work = empty(1, self.size, cnp.PyArray_TYPE(self.lower))[0]
+    def solve(self, right):
+        """The inverse, in the caller's coordinates, times values that run down the columns."""
+        cdef cnp.ndarray out = cnp.PyArray_NewCopy(right, cnp.NPY_CORDER)
+        cdef cnp.npy_intp size = self.size
+        cdef cnp.ndarray work = cnp.PyArray_EMPTY(1, &size, cnp.PyArray_TYPE(self.lower), 0)
+        cdef double *values = <double *>address(out, cnp.NPY_DOUBLE, size)
         cdef const double *scale = <double *>self.scale.data
-        cdef double largest = TINY  # which is divided out, so that float32 holds the rest
-        cdef fl_int j
-        if right.shape[0] != self.size:
-            raise ValueError(f"Expected {self.size} values, but got {right.shape[0]}.")
-        for j in range(self.size):
-            largest = max(largest, fabs(right[j] * scale[j]))
-        for j in range(self.size):
-            self.put(work, j, right[j] * scale[j] / largest)
+        cdef double largest = tiny  # which is divided out, so that float32 holds the rest
+        if cnp.PyArray_SIZE(out) != size:
+            raise ValueError(f"Expected {size} values, but got shape {right.shape}.")
+        cdef fl_int n = len(out), k = size // n, j, c
+        for c in range(k):
+            for j in range(n):
+                values[j * k + c] *= scale[c * n + j]
+                largest = max(largest, fabs(values[j * k + c]))
+        for c in range(k):
+            for j in range(n):
+                self.put(work, c * n + j, values[j * k + c] / largest)
         substitute = blas.strsv if self.float32 else blas.dtrsv
         for transposed in 0, 1:
             work = substitute(self.lower, work, 1, 0, 1, transposed, 0, 1)
-        for j in range(self.size):
-            (<double *>out.data)[j] = self.get(work, j) * largest * scale[j]
+        for c in range(k):
+            for j in range(n):
+                values[j * k + c] = self.get(work, c * n + j) * largest * scale[c * n + j]
         return out
 
     def solve_unit(self, right):

@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 from sklearn.metrics import check_scoring, make_scorer
 from sklearn.model_selection import check_cv
 
+from fastlogit._kernels.vectors import dot
 from fastlogit.estimators.base import LINKS
 from fastlogit.estimators.logistic import ExactClassifier, LogisticRegression
 from fastlogit.estimators.parameters import check_parameters, unit_penalty
@@ -253,7 +254,9 @@ random_state, verbose
                 logs = part.log_likelihoods(
                     points.reshape(-1, *points.shape[2:]), link, LOG_EPSILON
                 )
-                means = [np.average(log, weights=weights) for log in logs]
+                shares = np.ones(len(test)) if weights is None else weights.astype(np.float64)
+                shares /= shares.sum()
+                means = [dot(log, shares) for log in logs]
                 return np.reshape(means, scores.shape)
             X, y, extra = rows.X[test], labels[test], {"sample_weight": weights} if weighted else {}
             for ratio, at in np.ndindex(scores.shape):

@@ -117,7 +117,7 @@ def pose(
                 reweighting.append((task, factors / unit))
             task, totals = task._replace(weight=len(reweighting) - 1), totals * factors / unit
             if data.scheme(multi_class) == "ovr":
-                sides = np.column_stack([others(totals), totals])
+                sides = np.column_stack([others(totals.tolist()), totals])
                 problems[-1] += [
                     Problem(*pair, unit) for pair in zip(split_classes(task), sides, strict=True)
                 ]

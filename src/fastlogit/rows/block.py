@@ -207,13 +207,13 @@ class Block:
                 logs = passes.predict(self.matrix, model[:, :-1], model[:, -1], link, True)
                 yield logs[np.arange(len(logs)), self.visited(self.labels[0])].clip(floor)
             return
-        signs = np.array([self.visited(labels) for labels in self.labels], np.int8) * 2 - 1
+        signs = np.array([self.visited(labels) for labels in self.labels]) * 2.0 - 1
         size = max(1, min(16 // len(signs), 2**19 // models[0].size))  # models that share a pass
         for first in range(0, len(models), size):
             lines = np.concatenate(models[first : first + size])
             scores = passes.predict(self.matrix, lines[:, :-1], lines[:, -1], Link.SCORES)
             for own in scores.T.reshape(-1, *signs.shape):
-                logs = log_sigmoid(own * signs).clip(floor)
+                logs = np.maximum(log_sigmoid(own * signs), floor)
                 yield logs[0] if len(logs) == 1 else logs.mean(axis=0)
 
     def not_finite(self) -> list[tuple[int, tuple[int, int, float] | None]]:

@@ -9,13 +9,14 @@ from collections.abc import Callable
 
 import numpy as np
 
+from fastlogit._kernels.centring import centred
 from fastlogit._kernels.vectors import dot
 from fastlogit.objective import Array, Evaluation, Objective, Penalty, Steps
 from fastlogit.solvers.columns import Columns
 from fastlogit.solvers.curvature import Curvature
 from fastlogit.solvers.lbfgs import Lbfgs
 from fastlogit.solvers.line_search import search_line
-from fastlogit.solvers.preconditioners import centred, rein_in
+from fastlogit.solvers.preconditioners import rein_in
 from fastlogit.solvers.progress import ROUNDING, Progress
 from fastlogit.solvers.proximal import ProximalNewton
 from fastlogit.solvers.result import Result, Stop
@@ -90,7 +91,7 @@ class Descent:
             elif stop is not None and (run.is_spent or not self._moves_zeros(here, step)):
                 break
             elif (there := (yield from self._advance(here, step, gap))) is not None:
-                here, lowest = there, min(there, lowest, key=lambda point: point.value)
+                here, lowest = there, there if there.value <= lowest.value else lowest
                 run.values.append(here.value)
                 report()
             elif stop is None and not (objective.precise and curvature.is_fresh(here)):
@@ -193,5 +194,5 @@ class Descent:
         )
         if l1:
             slope += np.where(coef == 0, np.clip(-slope, -l1, l1), l1 * np.sign(coef))
-        shift = float(here.gradient[-1] @ (here.gradient[-1] / (here.curvature + 1e-280)))
+        shift = dot(here.gradient[-1], here.gradient[-1] / (here.curvature + 1e-280))
         return (dot(slope, slope) / (2 * l2) + 2 * shift) / here.value

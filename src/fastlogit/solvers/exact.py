@@ -68,7 +68,10 @@ class Solver:
         """Try the short cut that suits the shape, if any, and then the method that always works."""
         null, n_scores = Null.of(totals, self.fit_intercept), objective.task.n_scores
         starts, values = [] if start is None else [start], []
-        if totals.all() and (first := (yield from self._short_cut(objective, null, starts))):
+        present = totals.nonzero()[0]
+        if len(present) == len(totals) and (
+            first := (yield from self._short_cut(objective, null, starts))
+        ):
             if first.stop == Stop.CONVERGED:
                 return first, None
             if np.isfinite(first.theta).all():
@@ -77,7 +80,6 @@ class Solver:
 
         columns = self._surveyor.survey_for(objective.task.weight)  # this checks X, for any labels
         objective.columns = columns.varying(self.fit_intercept)
-        present = np.flatnonzero(totals)
         objective.scores = present if len(present) < n_scores else None
         if len(present) == 1:
             point = np.zeros((self.rows.layout.n_cols + 1, n_scores))

@@ -5,15 +5,16 @@ from typing import Any
 
 import numpy as np
 
+from fastlogit._kernels.centring import centred, uncentre
 from fastlogit._kernels.cholesky import TINY, Factor
-from fastlogit._kernels.vectors import add
+from fastlogit._kernels.vectors import add, dot
 from fastlogit.objective import Array, Objective
 from fastlogit.rows import sampling
 from fastlogit.rows.block import Block
 from fastlogit.rows.requests import Detail, Frame, Position, UnusualRows
 from fastlogit.solvers.columns import Columns, mean_and_scatter
 from fastlogit.solvers.costs import HEAD, Rung
-from fastlogit.solvers.preconditioners import ByScore, Whole, centred, uncentre
+from fastlogit.solvers.preconditioners import ByScore, Whole
 
 DWARFED = 1e-16  # a mean square that shows that a huge outlier has set the scale
 MAX_FADING = 0.2  # the share of any direction's curvature that fading rows may take
@@ -31,7 +32,8 @@ class Hessians:
         self.scale = 1 / np.where(spread > 0, spread, 1)
 
     def whole(self, position: Position, share: float) -> Whole:
-        if position.task.n_scores == 1 and not position.point[:-1].any():
+        coef = position.point[:-1]
+        if position.task.n_scores == 1 and not dot(coef, coef):
             gram, centre, scale, shift = self._gram_at_null(position, share)
         else:
             gram, centre, scale, shift = self._gram(position, None, self.varying, share)
@@ -44,16 +46,17 @@ class Hessians:
             if self.objective.penalty.l1:
                 mean[:-1], mean[:, :-1] = 0, 0
             gram = (gram + mean[:, None]).reshape(k * size, -1)
-        self._of_loss = position, share, gram, centre[:, None], (centre + shift / scale)[:, None]
+        units = np.empty((len(gram) // (len(scale) + 1), len(scale) + 1))
+        units[:, :-1], units[:, -1] = scale, 1
+        middles = centre[:, None], (centre + shift / scale)[:, None]
+        self._of_loss = position, share, gram, units, *middles
         return self.penalised()
 
     def penalised(self) -> Whole:
         """The last whole Hessian of the loss, plus that of the objective's present penalty."""
-        position, share, gram, origin, means = self._of_loss
-        objective, scale = self.objective, self.scale[self.varying]
-        ridge, units = np.ones((2, len(gram) // (len(scale) + 1), len(scale) + 1))
-        ridge[:, :-1], ridge[:, -1] = self._ridge(gram.max, scale), not objective.fit_intercept
-        units[:, :-1] = scale
+        position, share, gram, units, origin, means = self._of_loss
+        objective, ridge = self.objective, self._ridge(gram.max, units)
+        ridge[:, -1] = not objective.fit_intercept
         factor = Factor(gram, ridge, units, self.float32)
         if self.float32 and factor.unexplained < 1e-4:  # nearly collinear columns
             self.float32, objective.precise = False, True
@@ -149,7 +152,7 @@ class Hessians:
     def _ridge(self, total: Any, scale: Array) -> Array:
         """The penalty's curvature; or a floor, for a column constant on the rows that weigh."""
         l2 = self.objective.penalty.l2
-        return l2 * scale * scale if l2 else np.full(len(scale), 1e-22 * total() + TINY)
+        return l2 * scale * scale if l2 else np.full(scale.shape, 1e-22 * total() + TINY)
 
     def _frame(self, kept: Any) -> Frame:
         if not self.layout.sparse:
@@ -195,7 +198,7 @@ class Hessians:
         """Outliers that no longer matter can leave a column's centre and scale far from those of
         the rows that do. Given those rows' moments in the present frame, mend it if need be."""
         scatter = squares - means * means
-        if not (scatter < 1e-3 * squares + DWARFED).any():
+        if not np.count_nonzero(scatter < 1e-3 * squares + DWARFED):
             return False
         centre, scale = self.centre[kept], self.scale[kept]
         middle = centre + means / scale

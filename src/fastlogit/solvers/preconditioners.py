@@ -8,28 +8,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastlogit._kernels.centring import centred, uncentre
 from fastlogit._kernels.cholesky import Factor
-from fastlogit._kernels.vectors import add, dot
 from fastlogit.objective import Array
-
-
-def centred(gradient: Array, means: Array) -> Array:
-    """The gradient when the intercepts follow the coefficients to keep the score of `means`."""
-    result = gradient.copy()
-    if gradient.shape[1] == 1:
-        add(result[:-1], -gradient.item(-1), means)
-    else:
-        result[:-1] -= means * gradient[-1]
-    return result
-
-
-def uncentre(step: Array, means: Array) -> Array:
-    """Turn a step in those coordinates into one in the user's, in place."""
-    if step.shape[1] == 1:
-        step[-1, 0] -= dot(step[:-1], means)
-    else:
-        step[-1] -= np.einsum("jc,jc->c", np.broadcast_to(means, step[:-1].shape), step[:-1])
-    return step
 
 
 def level(step: Array) -> Array:
@@ -62,10 +43,7 @@ class Whole(NamedTuple):
         return bool(self.factor.unexplained < 1e-9 or self.factor.equilibration.max() > 1e7)
 
     def solve(self, gradient: Array) -> Array:
-        step = self.factor.solve(centred(gradient, self.origin).ravel("F"))
-        return level(
-            uncentre(np.ascontiguousarray(step.reshape(gradient.shape, order="F")), self.origin)
-        )
+        return level(uncentre(self.factor.solve(centred(gradient, self.origin)), self.origin))
 
 
 class ByScore(NamedTuple):

@@ -6,12 +6,12 @@ descent finds which coefficients are 0. Where it crawls, a direct solve on the o
 
 import numpy as np
 
+from fastlogit._kernels.centring import centred, uncentre
 from fastlogit._kernels.cholesky import Factor
 from fastlogit._kernels.coordinates import descend_matrix
 from fastlogit._kernels.vectors import dot
 from fastlogit.objective import Array, Evaluation, Penalty
 from fastlogit.solvers.curvature import Curvature
-from fastlogit.solvers.preconditioners import centred, uncentre
 
 
 class ProximalNewton:

@@ -1,8 +1,10 @@
 """Where an exact solver starts: the model with no coefficients, or a rough fit to a few rows."""
 
 import math
+import operator
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
@@ -26,11 +28,14 @@ class Null(NamedTuple):
 
     @classmethod
     def of(cls, totals: Array, fit_intercept: bool) -> "Null":
-        binary, totals = len(totals) == 2, totals[totals > 0]
-        logs = np.log(totals) * fit_intercept
-        odds = others(totals) / totals if fit_intercept else len(totals) - 1
-        value = float((totals * np.log1p(odds)).sum())
-        return cls(logs[1:] - logs[0] if binary else logs - logs.mean(), value, totals.min())
+        present = [total for total in totals.tolist() if total > 0]
+        logs = [math.log(total) * fit_intercept for total in present]
+        value = sum(
+            total * math.log1p(rest / total if fit_intercept else len(present) - 1)
+            for total, rest in zip(present, others(present), strict=True)
+        )
+        base, first = (logs[0], 1) if len(totals) == 2 else (sum(logs) / len(logs), 0)
+        return cls(np.array([log - base for log in logs[first:]]), value, min(present))
 
     def theta(self, n_columns: int) -> Array:
         theta = np.zeros((n_columns + 1, len(self.intercepts)))
@@ -82,16 +87,15 @@ def best_start(
     return best or (yield from objective.evaluate(null))
 
 
-def others(totals: Array) -> Array:
+def others(totals: Sequence[float]) -> list[float]:
     """For each class, the total of the rest. Taking it from the whole could cancel to 0."""
-    before, after = np.zeros((2, len(totals)))
-    before[1:], after[:-1] = totals[:-1].cumsum(), totals[:0:-1].cumsum()[::-1]
-    return before + after
+    before, after = (list(accumulate(side[:-1], initial=0.0)) for side in (totals, totals[::-1]))
+    return list(map(operator.add, before, reversed(after)))
 
 
 def settle_absent(point: Array, totals: Array) -> Array:
     """Give a class with no weight zero coefficients and a finite intercept, in place."""
-    if totals.all():
+    if all(totals.tolist()):
         return point
     if point.shape[1] > 1:
         point[:-1, totals == 0], point[-1, totals == 0] = 0, -CERTAIN

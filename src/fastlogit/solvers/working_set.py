@@ -10,12 +10,12 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from fastlogit._kernels.centring import centred, uncentre
 from fastlogit._kernels.coordinates import descend_columns
 from fastlogit.objective import Array, Evaluation, Objective, Steps
 from fastlogit.rows import sampling
 from fastlogit.solvers.columns import Columns
 from fastlogit.solvers.line_search import search_line
-from fastlogit.solvers.preconditioners import centred, uncentre
 from fastlogit.solvers.proximal import balance, descent_rate
 from fastlogit.solvers.result import Result, Stop
 

@@ -1,0 +1,6 @@
+from typing import Any
+
+from numpy.typing import NDArray
+
+def centred(gradient: NDArray[Any], means: NDArray[Any]) -> NDArray[Any]: ...
+def uncentre(step: NDArray[Any], means: NDArray[Any]) -> NDArray[Any]: ...
