@@ -122,23 +122,45 @@ static void transpose(const real *in, fl_int in_stride, fl_int n_lines, fl_int l
         for (fl_int j = 0; j < length; j++) out[j * out_stride + i] = in[i * in_stride + j];
 }
 
+/* How many rows from a position on are neighbours in X. */
+INLINE fl_int run_at(const fl_matrix *X, fl_int position, fl_int last) {
+    fl_int n = X->index ? 1 : last - position;
+    while (position + n < last && X->index[position + n] == X->index[position] + n) n++;
+    return n;
+}
+
+/* Fortran order goes in blocks of a few columns by a run of rows. The hardware cannot guess where
+ * the next block is, so each fetches the one after it. */
+static void copy_fortran_rows(const fl_matrix *X, fl_int first, fl_int last, real *out,
+                              fl_int stride) {
+    fl_int d = X->n_cols, across = X->col_stride / (fl_int)sizeof(real);
+    for (fl_int i = first, run; i < last; i += run, out += run * stride) {
+        const real *in = (const real *)X->data + row_at(X, i);
+        run = run_at(X, i, least(last, i + 256));
+        const real *next = (const real *)X->data + row_at(X, least(i + run, X->n_rows - 1));
+        for (fl_int j = 0; j < d; j += 4) {
+            for (fl_int c = j + 16; c < j + 20; c++)
+                prefetch_bytes(
+                    (const char *)(c < d ? in + c * across : next + (c - d) % d * across),
+                    run * sizeof(real));
+            transpose(in + j * across, across, least(4, d - j), run, out + j, stride);
+        }
+    }
+}
+
 /* Copies the dense rows at positions [first, last) to lines `stride` apart. */
 static void copy_dense_rows(const fl_matrix *X, fl_int first, fl_int last, real *out,
                             fl_int stride) {
-    bool fortran = X->dtype == REAL_DTYPE && X->row_stride == sizeof(real);
+    if (X->dtype == REAL_DTYPE && X->row_stride == sizeof(real)) {
+        copy_fortran_rows(X, first, last, out, stride);
+        return;
+    }
     bool scattered = X->index && X->col_stride == item_size(X->dtype);
-    for (fl_int i = first, run; i < last; i += run, out += run * stride) {
-        const char *row = X->data + row_at(X, i) * X->row_stride;
-        run = 1;
-        if (fortran) {
-            while (i + run < last && row_at(X, i + run) == row_at(X, i) + run) run++;
-            transpose((const real *)row, X->col_stride / (fl_int)sizeof(real), X->n_cols, run, out,
-                      stride);
-            continue;
-        }
+    for (fl_int i = first; i < last; i++, out += stride) {
         if (scattered && i + 4 < X->n_rows)
             prefetch_bytes(X->data + row_at(X, i + 4) * X->row_stride,
                            least(X->n_cols * X->col_stride, 1024));
-        convert(out, row, X->dtype, X->col_stride, NULL, X->n_cols);
+        convert(out, X->data + row_at(X, i) * X->row_stride, X->dtype, X->col_stride, NULL,
+                X->n_cols);
     }
 }

@@ -17,6 +17,7 @@ from fastlogit.loss_table import Loss
 from fastlogit.rows.block import Block
 from fastlogit.rows.interface import Rows, Task
 from fastlogit.rows.requests import Detail, Dual, Position, UnusualRows
+from fastlogit.rows.sweeps import sweep
 
 T = TypeVar("T")
 Array = NDArray[Any]
@@ -160,7 +161,7 @@ def run_together(solvers: Iterable[Steps[T]]) -> list[T]:
 
 def _serve(rows: Rows, requests: list[Any]) -> Iterator[Any]:
     if isinstance(requests[0], Dual):
-        yield from rows.sum(Block.sweep, requests)
+        yield from rows.sum(sweep, requests)
         return
     # Sparse rows visit the coefficients at random, so only as many as fit in the cache go together.
     size = max(1, 2**19 // requests[0].point.size) if rows.layout.sparse else len(requests)

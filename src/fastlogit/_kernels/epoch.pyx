@@ -368,9 +368,9 @@ def run_epoch(State state not None, Matrix X not None, Problems problems not Non
     window = 64 * min(1024, max(32, 2**19 // max(1, X.view.row_stride))) if epoch.mapped else 2048
     if epoch.staged or sparse:
         cached_rows = <fl_int>((2.0**17 if sparse else 2.0**18) * n / max(1, X.n_values()))
-        window = max(64, min(2 * window, cached_rows))
+        window = max(64 if sparse else 256, min(2 * window, cached_rows))
     window = (window + epoch.batch - 1) // epoch.batch * epoch.batch
-    run_length = max(16 if epoch.staged else 1, window // 64)
+    run_length = max(32 if epoch.staged else 1, window // 64)
     epoch.order = plan_order(&X.view, window, run_length, epoch.n_lanes, shuffle,
                              seed + <uint64_t>state.clock.rows)
     tiers, state.tiers = state.tiers, None  # only a whole, tiered epoch leaves them in step

@@ -9,16 +9,16 @@ import numpy as np
 
 from fastlogit._kernels import moments, passes
 from fastlogit._kernels.arrays import DuplicateEntries, Matrix, Problems
-from fastlogit._kernels.dual import sweep
 from fastlogit._kernels.epoch import run_epoch
 from fastlogit._kernels.logits import summarise
 from fastlogit._kernels.passes import Link
+from fastlogit._kernels.staging import gather_rows
 from fastlogit._kernels.state import State
 from fastlogit._kernels.ufuncs import log_sigmoid
 from fastlogit.loss_table import LOG_LOSS, Loss
 from fastlogit.rows.inputs import find_not_finite, is_mapped
 from fastlogit.rows.interface import Layout, Task
-from fastlogit.rows.requests import Array, Detail, Dual, Epoch, Metric, Position
+from fastlogit.rows.requests import Array, Detail, Epoch, Metric, Position
 
 T = TypeVar("T")
 
@@ -79,6 +79,16 @@ class Block:
     def subset(self, positions: Array) -> "Block":
         index = positions if self.index is None else self.index[positions]
         return Block(self.X, self.labels, self.weights, index, self.alone)
+
+    def copy(self) -> "Block":
+        """The visited rows as a block of their own, with each row's values side by side."""
+        X = (
+            gather_rows(self.matrix, self.layout.narrow)
+            if self.layout.by_column
+            else self.X[self.index]
+        )
+        labels, weights = (list(map(self.visited, part)) for part in (self.labels, self.weights))
+        return Block(X, labels, weights)
 
     def visited(self, vector: Array | None) -> Any:
         """A vector of labels or weights, for this block's rows alone."""
@@ -175,15 +185,6 @@ class Block:
             if self.alone or len(positions) == 1:  # else a later pass of its own gives other bits
                 self._keep_curvature(position, curvature)
         return sums
-
-    def sweep(self, duals: Sequence[Dual]) -> list[Array]:
-        """A sweep of each dual, in a random order unless they only measure their gaps."""
-        rows = self
-        if any(dual.negligible < np.inf for dual in duals):
-            rows = self.subset(
-                np.random.default_rng(duals[0].sweep).permutation(self.matrix.shape[0])
-            )
-        return sweep(rows.matrix, self.problems([dual.task for dual in duals]), list(duals))
 
     def survey(self, centre: Array, metric: Metric | None = None) -> tuple[Any, Array, Array]:
         """Unweighted column moments: see moments.survey. The same pass finds the rows' norms."""

@@ -25,11 +25,7 @@ def thinned(block: Block, step: int) -> Block:
 
 def copied(block: Block, step: int) -> list[Block]:
     """One row in `step`, as a block of its own that is small enough to travel."""
-    rows = thinned(block, step)
-    labels, weights = (
-        list(map(rows.visited, vectors)) for vectors in (block.labels, block.weights)
-    )
-    return [Block(block.X[rows.index], labels, weights)]
+    return [thinned(block, step).copy()]
 
 
 def nearby_sample(rows: Rows, step: int) -> Rows:

@@ -14,6 +14,7 @@ from fastlogit.rows.interface import Task
 from fastlogit.rows.requests import Array, Frame, Metric, Position
 
 MIN_SAMPLE = 8  # rows to aim for, however small the share
+FEW = 1 / 16  # a share of the rows that may be copied
 FADING = 0.3  # a change of score that can take a quarter of a row's curvature away
 
 
@@ -86,6 +87,8 @@ def _sample(
             curvature, norms, max(share * len(curvature), MIN_SAMPLE)
         )
         rows, curvature = block.subset(positions), curvature[positions]
+        if block.layout.by_column and share < FEW:  # each value costs a cache miss at each reading
+            rows = rows.copy()
     if unchecked and not rows.largest_norm(metric)[0] <= metric.limit:
         boosts[:] = np.nan  # which spoils the Hessian. An error would be logged by a worker
     if block.alone and score is None:

@@ -143,8 +143,8 @@ class Solver:
         layout = self.rows.layout
         wide = layout.n_cols >= max(1000, 2 * layout.n_rows)
         large = layout.n_rows * layout.n_cols**2 > SMALL
-        by_row = not (layout.latency or layout.by_column)  # one row at a time is quick to reach
-        return wide and large and by_row and self.tol >= 1e-12 and 0 < self._row_norms[1] < 1e100
+        local = not layout.latency
+        return wide and large and local and self.tol >= 1e-12 and 0 < self._row_norms[1] < 1e100
 
     @cached_property
     def _thinning(self) -> Thinning:

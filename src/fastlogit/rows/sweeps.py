@@ -1,0 +1,46 @@
+"""The order in which dual coordinate ascent visits a block's rows."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from fastlogit._kernels import dual
+from fastlogit.rows.block import Block
+from fastlogit.rows.derive import RUN
+from fastlogit.rows.requests import Array, Dual
+
+MIN_WINDOWS = 8
+WINDOW_VALUES = 2**22  # about the most in one window
+
+
+def sweep(block: Block, duals: Sequence[Dual]) -> list[Array]:
+    """A sweep of each dual, in a random order unless they only measure their gaps."""
+    rng = np.random.default_rng(duals[0].sweep)
+    if block.layout.by_column:
+        return _sweep_in_windows(block, duals, rng)
+    return _sweep(block, duals, rng)
+
+
+def _sweep(block: Block, duals: Sequence[Dual], rng: np.random.Generator) -> list[Array]:
+    problems, rows = block.problems([own.task for own in duals]), block
+    if any(own.negligible < np.inf for own in duals):
+        rows = block.subset(rng.permutation(block.layout.n_rows))
+    return dual.sweep(rows.matrix, problems, list(duals))
+
+
+def _sweep_in_windows(block: Block, duals: Sequence[Dual], rng: np.random.Generator) -> list[Array]:
+    """Rows whose values lie far apart are copied, a window of random runs at a time."""
+    n_rows, _, n_values, *_ = block.layout
+    n_windows = min(n_rows, max(MIN_WINDOWS, int(n_values // WINDOW_VALUES)))
+    runs = np.arange(n_rows) // max(1, min(RUN, n_rows // n_windows // 8))
+    windows = rng.permutation(runs[-1] + 1)[runs] % n_windows
+    totals = np.zeros((len(duals), 2 + duals[0].task.n_scores))
+    for window in range(n_windows):
+        rows = block.subset(np.flatnonzero(windows == window))
+        at = rows.index
+        parts = [replace(own, logits=own.logits[at], norms=own.norms[at]) for own in duals]
+        totals += _sweep(rows.copy(), parts, rng)
+        for own, part in zip(duals, parts, strict=True):
+            own.logits[at], own.norms[at] = part.logits, part.norms
+    return list(totals)
