@@ -206,11 +206,17 @@ INLINE void store_floats(float *p, vec v, fl_int n) {
 #define SHUFFLE(a, b, ...) __builtin_shuffle(a, b, (__typeof__(a < b)){__VA_ARGS__})
 #endif
 
+/* Each type gets the first step that is one instruction for it. */
 INLINE void transpose_quads(quad q[4]) {
+#if FL_BITS == 32
+    quad a = SHUFFLE(q[0], q[1], 0, 4, 1, 5), b = SHUFFLE(q[0], q[1], 2, 6, 3, 7);
+    quad c = SHUFFLE(q[2], q[3], 0, 4, 1, 5), d = SHUFFLE(q[2], q[3], 2, 6, 3, 7);
+#else
     quad a = SHUFFLE(q[0], q[1], 0, 4, 2, 6), b = SHUFFLE(q[0], q[1], 1, 5, 3, 7);
     quad c = SHUFFLE(q[2], q[3], 0, 4, 2, 6), d = SHUFFLE(q[2], q[3], 1, 5, 3, 7);
-    q[0] = SHUFFLE(a, c, 0, 1, 4, 5), q[1] = SHUFFLE(b, d, 0, 1, 4, 5);
-    q[2] = SHUFFLE(a, c, 2, 3, 6, 7), q[3] = SHUFFLE(b, d, 2, 3, 6, 7);
+#endif
+    q[0] = SHUFFLE(a, c, 0, 1, 4, 5), q[BY_TYPE(2, 1)] = SHUFFLE(b, d, 0, 1, 4, 5);
+    q[BY_TYPE(1, 2)] = SHUFFLE(a, c, 2, 3, 6, 7), q[3] = SHUFFLE(b, d, 2, 3, 6, 7);
 }
 
 /* out[i] = the sum of the lanes of v[i], for four vectors. */
