@@ -31,8 +31,8 @@ static dense_tiles plan_tiles(const fl_matrix *X, fl_int n_vectors, uintptr_t *s
             most(most(16, least(64, (4 << 20) / row_bytes)), least(512, (256 << 10) / row_bytes));
     else if (tiles.by_column)
         tiles.max_rows = n_vectors > 16 ? 128 : (d > 4000 && n_vectors == 1 ? 16384 : 2048) / size;
-    else if (n_vectors == 1) /* this tile and the next share the L1 cache */
-        tiles.max_rows = most(4, least(256, (12 << 10) / row_bytes));
+    else if (n_vectors == 1) /* in the L1 cache, with the next tile too if rows are shuffled */
+        tiles.max_rows = most(4, least(256, ((X->index ? 12 : 24) << 10) / row_bytes));
     else /* enough rows to repay reading the coefficients, within the L2 cache */
         tiles.max_rows = most(16, least(128, ((n_vectors > 16 ? 256 : 160) << 10) / row_bytes));
     tiles.max_rows = round_up(tiles.max_rows, tiles.max_rows > LANES ? FL_PAD : 4);

@@ -104,6 +104,20 @@ def test_wide_sparse_rows_reach_the_optimum(l1_ratio):
     assert_same_fit(model, (blocks, Y), (wide, Y))
 
 
+@pytest.mark.parametrize("value", [0.0, 1e8, np.nan])
+def test_a_row_that_a_sample_of_many_misses_still_counts(value):
+    rng = np.random.default_rng(0)
+    many = rng.normal(size=(70_000, 6))
+    y = many[:, 0] + rng.logistic(size=len(many)) > 0
+    many[1000, 1] = value
+    if np.isnan(value):
+        with pytest.raises(ValueError, match="NaN at row 1000, column 1"):
+            LogisticRegression().fit(lazy(many, 30_000), y)
+    else:
+        ours, theirs = (LogisticRegression().fit(data, y) for data in (lazy(many, 30_000), many))
+        assert ours.loss_curve_[-1] == pytest.approx(theirs.loss_curve_[-1], rel=1e-6)
+
+
 def test_data_too_large_to_keep_gives_the_same_bits(monkeypatch):
     kept = LogisticRegression().fit(lazy(X), lazy(Y))
     monkeypatch.setattr(remote, "KEPT_BYTES", 0)

@@ -11,7 +11,8 @@ from scipy import sparse
 from sklearn.exceptions import ConvergenceWarning
 
 from fastlogit import LogisticRegression, LogisticRegressionCV
-from fastlogit.solvers import exact
+from fastlogit.rows.block import Block
+from fastlogit.solvers import descent, exact
 from fastlogit.solvers.columns import Surveyor
 from fastlogit.solvers.costs import Costs, Rung
 
@@ -67,6 +68,37 @@ def test_more_columns_than_rows(form, C):
     rng = np.random.default_rng(0)
     X = rng.lognormal(size=(150, 1_000)) * (rng.random((150, 1_000)) < 0.05)
     assert_within_tol((form(X), rng.integers(2, size=150), rng.lognormal(size=150), C))
+
+
+@pytest.mark.parametrize("n_classes", [2, 3])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64, np.int16])
+def test_wide_fortran_rows_sorted_by_label_take_dual_sweeps(dtype, n_classes, monkeypatch):
+    rng = np.random.default_rng(0)
+    X = np.asfortranarray((10 * rng.normal(size=(131, 1_003))).astype(dtype))
+    y, weights = np.sort(rng.integers(n_classes, size=131)), rng.integers(3, size=131)
+    best = LogisticRegression(C=1e-3, tol=1e-13).fit(X, y, weights)
+    monkeypatch.delattr(exact, "Descent")
+    model = LogisticRegression(C=1e-3, tol=1e-10).fit(X, y, weights)
+    np.testing.assert_allclose(model.predict_proba(X), best.predict_proba(X), atol=1e-4)
+
+
+def test_rare_classes_do_not_hold_the_line_search_back(monkeypatch):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(4_000, 60))
+    scores = X @ rng.normal(size=(60, 60)) / 2 - np.linspace(0, 9, 60)
+    y, passes, evaluate = (
+        (scores + rng.gumbel(size=scores.shape)).argmax(axis=1),
+        [],
+        Block.evaluate,
+    )
+    monkeypatch.setattr(Block, "evaluate", lambda *args: passes.append(1) or evaluate(*args))
+    counts = []
+    for far in descent.FAR, np.inf:
+        monkeypatch.setattr(descent, "FAR", far)
+        assert LogisticRegression().fit(X, y).converged_
+        counts.append(len(passes))
+        passes.clear()
+    assert counts[0] < 0.8 * counts[1]
 
 
 def test_one_positive_in_ten_thousand():
@@ -175,10 +207,11 @@ def ordinary_rows(dtype):
     return X, (X[:, 0] + rng.logistic(size=len(X)) > 0).astype(int)
 
 
-def test_ordinary_rows_need_no_survey(monkeypatch):
+@pytest.mark.parametrize("order", "CF")
+def test_ordinary_rows_need_no_survey(order, monkeypatch):
     monkeypatch.delattr(Surveyor, "survey")
     X, y = ordinary_rows(np.float32)
-    assert_within_tol((X, y, np.ones(len(y)), 1.0))
+    assert_within_tol((X.copy(order), y, np.ones(len(y)), 1.0))
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])

@@ -53,15 +53,20 @@ cdef int count_chunk(void *pointer, fl_int chunk, char *_scratch) noexcept nogil
     return count < 0
 
 
-cdef fl_int count_strings(cnp.ndarray a, cnp.ndarray b) noexcept:
+cdef int count_string_chunk(void *pointer, fl_int chunk, char *_scratch) noexcept nogil:
     """Strings of one width are padded with zeros, so equal ones have equal bytes."""
-    cdef fl_int size = cnp.PyArray_ITEMSIZE(a), total = 0, i
-    if not (cnp.PyArray_ISSTRING(a) and cnp.PyArray_EquivArrTypes(a, b)
-            and cnp.PyArray_IS_C_CONTIGUOUS(a) and cnp.PyArray_IS_C_CONTIGUOUS(b)):
-        return -1
-    for i in range(cnp.PyArray_SIZE(a)):
-        total += memcmp(a.data + i * size, b.data + i * size, size) != 0
-    return total
+    cdef Job *job = <Job *>pointer
+    cdef fl_int size = job.row_bytes, total = 0, i
+    for i in range(boundary(job.n_a, job.n_chunks, chunk),
+                   boundary(job.n_a, job.n_chunks, chunk + 1)):
+        total += memcmp(job.a + i * size, job.b + i * size, size) != 0
+    (<int64_t *>job.out)[chunk] = total
+    return 0
+
+
+cdef bint are_strings(cnp.ndarray a, cnp.ndarray b) noexcept:
+    return (cnp.PyArray_ISSTRING(a) and cnp.PyArray_EquivArrTypes(a, b)
+            and cnp.PyArray_IS_C_CONTIGUOUS(a) and cnp.PyArray_IS_C_CONTIGUOUS(b))
 
 
 def count(a, b, Unit unit):
@@ -73,13 +78,15 @@ def count(a, b, Unit unit):
     if symbol < 0 and cnp.PyArray_NBYTES(a) <= 16384:  # a copy takes less than any other way
         a, b = cnp.PyArray_GETCONTIGUOUS(a), cnp.PyArray_GETCONTIGUOUS(b)
         symbol = symbol_of(a, b, unit)
-    if symbol < 0:
-        return count_strings(a, b) if unit != BITS else -1
+    if symbol < 0 and (unit == BITS or not are_strings(a, b)):
+        return -1
     cdef int64_t counts[MAX_CHUNKS]
-    cdef fl_int n_bytes = cnp.PyArray_NBYTES(a), chunk
+    cdef fl_int n_bytes = cnp.PyArray_NBYTES(a), n = cnp.PyArray_SIZE(a), chunk
+    cdef double work = 0.75 * n_bytes + (64.0 * n if symbol < 0 else 0)
     cdef Job job = Job(<fl_symbol>symbol, cnp.PyArray_BYTES(a), cnp.PyArray_BYTES(b), &counts[0],
-                       1, 1, n_bytes, chunks_for(0.75 * n_bytes, 1e9))
-    if run(count_chunk, &job, job.n_chunks, 0.75 * n_bytes, 0):
+                       n, n, n_bytes if symbol >= 0 else cnp.PyArray_ITEMSIZE(a),
+                       chunks_for(work, 1e9))
+    if run(count_chunk if symbol >= 0 else count_string_chunk, &job, job.n_chunks, work, 0):
         return -1
     for chunk in range(1, job.n_chunks):
         counts[0] += counts[chunk]

@@ -1,4 +1,5 @@
 """Passes over X: loss and gradient, and prediction."""
+cimport cython
 cimport numpy as cnp
 from libc.string cimport memset
 
@@ -28,14 +29,24 @@ cdef struct Job:
     bint logarithm
 
 
+cdef void pack_lines(cnp.ndarray coef, cython.floating *out) noexcept:
+    cdef fl_int d = coef.shape[1], width = fl_padded(d), stride = coef.strides[1] // 8, c, j
+    cdef const double *line
+    for c in range(coef.shape[0]):
+        line = <double *>(coef.data + c * coef.strides[0])
+        for j in range(d):
+            out[c * width + j] = <cython.floating>line[j * stride]
+        for j in range(d, width):
+            out[c * width + j] = 0
+
+
 cdef set_up(Job *job, Matrix X, coef, intercept, bint float32):
     """Lay out (k, d) coefficients as the core wants them. The caller keeps the result alive."""
     cdef cnp.ndarray given = cnp.PyArray_FROM_OTF(coef, cnp.NPY_DOUBLE, cnp.NPY_ARRAY_ALIGNED)
     cdef cnp.ndarray packed
     cdef cnp.ndarray offsets = cnp.PyArray_FROM_OTF(intercept, cnp.NPY_DOUBLE,
                                                     cnp.NPY_ARRAY_CARRAY_RO)
-    cdef fl_int d = X.view.n_cols, width = fl_padded(d), k = cnp.PyArray_SIZE(offsets), c, j
-    cdef double value
+    cdef fl_int d = X.view.n_cols, width = fl_padded(d), k = cnp.PyArray_SIZE(offsets)
     if given.ndim != 2 or given.shape[0] != k or given.shape[1] != d or k == 0:
         raise ValueError(
             f"The coefficients have shape {(<object>given).shape}, but {k} intercept(s) and {d} "
@@ -48,16 +59,10 @@ cdef set_up(Job *job, Matrix X, coef, intercept, bint float32):
     else:
         packed = empty(1, k * width + 16, cnp.NPY_FLOAT if float32 else cnp.NPY_DOUBLE)
         job.scores.coef = packed.data + (-<size_t>packed.data) % 64
-        for c in range(k):
-            for j in range(width):
-                value = 0
-                if j < d:
-                    value = (<double *>(given.data + c * given.strides[0]
-                                        + j * given.strides[1]))[0]
-                if float32:
-                    (<float *>job.scores.coef)[c * width + j] = value
-                else:
-                    (<double *>job.scores.coef)[c * width + j] = value
+        if float32:
+            pack_lines(given, <float *>job.scores.coef)
+        else:
+            pack_lines(given, <double *>job.scores.coef)
     job.kernels = reals(float32 and X.view.indptr == NULL)
     job.scores.X, job.scores.n_scores, job.scores.intercept = X.view, k, <double *>offsets.data
     return packed, offsets

@@ -133,6 +133,7 @@ def pairwise_hamming(
         )
     if A.shape[1] * (8 * A.itemsize if packed else 1) >= 2**31:
         raise ValueError("Rows of 2^31 positions overflow int32 counts. Use hamming_distance.")
+    A, B = np.ascontiguousarray(A), np.ascontiguousarray(B)
     if not comparable(A, B, unit):
         A, B = _as_one_type(A, B, unit)
     if A.dtype == bool and min(len(A), len(B)) > 8:  # then packing repays itself

@@ -27,7 +27,7 @@ def rein_in(step: Array, means: Array, variances: Array) -> Array:
     """
     coef = step[:-1]
     sizes = np.sqrt((means @ coef + step[-1]) ** 2 + np.einsum("j,jc,jc->c", variances, coef, coef))
-    limit = max(1, 2 * np.median(sizes))
+    limit = max(1, 2 * np.sort(sizes)[len(sizes) // 2])
     return level(step * (limit / np.maximum(sizes, limit))) if sizes.max() > limit else step
 
 
