@@ -67,7 +67,7 @@ typedef struct {
     fl_int positive;  /* the label that counts as 1; -1 takes labels as they are */
     float *curvature; /* if set, receives the weighted second derivatives of the log loss */
     int pooled;       /* `curvature` has one line, summed over the scores, not one line a score */
-    int likely;       /* that line is followed by the `drawn` of an fl_likely */
+    float *drawn;     /* if set, receives a softmax's likely classes: see fl_likely */
 } fl_problem;
 
 /* What a chunk adds up for each score. A problem's loss goes to its first score, and is NaN

@@ -81,6 +81,7 @@ static void likely_product(const fl_likely *likely, fl_int first, fl_int last, v
     likely_space space = plan_likely(likely, &cursor);
     fl_int n = likely->frame.X.n_rows, stride = space.stride;
     const float *classes = likely->drawn + FL_LIKELY * n;
+    /* With no direction, its lines are only prefetched. Each product prefetches its targets. */
     const real *direction = likely->direction ? likely->direction : space.partial;
     const char *lines[FL_LIKELY], *targets[FL_LIKELY];
     line_set set = {.line = lines, .ahead = targets, .n_lines = FL_LIKELY, .length = stride};

@@ -93,12 +93,12 @@ INLINE void binary_loss(int kind, loss_tile tile, fl_sums *sums) {
         exp_minus_magnitude(tile.logits + first, last - first, e);
         if (!tile.weights && i + LANES <= last) {
             for (sum.in_log = (vec){0}; i + LANES <= last; i += LANES)
-                binary_rows(kind, true, &tile, i, LANES, load(e + i - first), &sum);
+                binary_rows(kind, true, &tile, i, LANES, load(e + (i - first)), &sum);
             sum.loss = add_widened(sum.loss, log1p_positive(sum.in_log));
         }
         for (; i + LANES <= last; i += LANES)
-            binary_rows(kind, false, &tile, i, LANES, load(e + i - first), &sum);
-        if (i < last) binary_rows(kind, false, &tile, i, last - i, load(e + i - first), &sum);
+            binary_rows(kind, false, &tile, i, LANES, load(e + (i - first)), &sum);
+        if (i < last) binary_rows(kind, false, &tile, i, last - i, load(e + (i - first)), &sum);
     }
     sums->loss += any_lane(sum.invalid) ? NAN : sum_doubles(sum.loss);
     sums->residual += sum_lanes(sum.residual);

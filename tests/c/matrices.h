@@ -126,12 +126,11 @@ static void check_likely(const example *e) {
     fl_int n = e->n, d = e->d, k = e->k, stride = fl_padded(d + 1);
     fl_problem problem = e->problem;
     fl_pass pass = e->pass;
-    pass.problems = &problem, problem.pooled = problem.likely = true;
-    problem.curvature = ZEROS(float, n * (1 + 2 * FL_LIKELY));
+    pass.problems = &problem, problem.drawn = ZEROS(float, 2 * FL_LIKELY * n);
     FL_TABLE.accumulate(&pass, 0, n, SCRATCH(FL_TABLE.pass_scratch(&pass)), ZEROS(fl_sums, k), NULL);
     real *direction = RANDOM(real, k * stride, -1 / sqrt(d), 1 / sqrt(d));
     fl_likely likely = {{.X = e->X, .n_kept = d, .centre = RANDOM(double, d, -0.5, 0.5), .scale = RANDOM(double, d, 0.5, 1)},
-                        k, problem.curvature + n, direction};
+                        k, problem.drawn, direction};
     double *out = ZEROS(double, k * stride), *wanted = ZEROS(double, k * stride);
     FL_TABLE.likely_product(&likely, 0, n, SCRATCH(FL_TABLE.likely_scratch(&likely)), out);
     FOR(i, n) {

@@ -11,6 +11,7 @@ import cloudpickle
 import dask
 import dask.array as da
 import dask.dataframe as dd
+import dask.multiprocessing
 import dask.threaded
 import numpy as np
 import pandas as pd
@@ -26,7 +27,7 @@ from sklearn.metrics import log_loss
 import fastlogit
 from fastlogit import LogisticRegression, SGDClassifier
 from fastlogit.estimators.distributed import load_dask
-from fastlogit.rows import remote
+from fastlogit.rows import pools
 
 rng = np.random.default_rng(0)
 N, CHUNKS = 3000, (700, 0, 1, 1299, 1000)
@@ -120,7 +121,7 @@ def test_a_row_that_a_sample_of_many_misses_still_counts(value):
 
 def test_data_too_large_to_keep_gives_the_same_bits(monkeypatch):
     kept = LogisticRegression().fit(lazy(X), lazy(Y))
-    monkeypatch.setattr(remote, "KEPT_BYTES", 0)
+    monkeypatch.setattr(pools, "KEPT_BYTES", 0)
     assert_array_equal(LogisticRegression().fit(lazy(X), lazy(Y)).coef_, kept.coef_)
 
 
@@ -307,6 +308,20 @@ def test_blocks_stay_on_their_workers(client):
     assert any(moved_by_fits() < block.nbytes / 10 for _ in range(3))
 
 
+def test_fits_that_are_themselves_tasks_leave_threads_for_their_blocks(client):
+    def fit(C, X=X, y=Y):
+        return LogisticRegression(C=C).fit(da.from_array(X, (1000, -1)), y).coef_
+
+    for C, future in zip([1, 2], client.map(fit, [1, 2]), strict=True):
+        assert_allclose(future.result(120), LogisticRegression(C=C).fit(X, Y).coef_, atol=1e-4)
+
+
+def test_the_process_scheduler_starts_its_processes_once(monkeypatch):
+    monkeypatch.delattr(dask.multiprocessing, "ProcessPoolExecutor")
+    with dask.config.set(scheduler="processes", num_workers=1):
+        assert_same_fit(LogisticRegression(), (lazy(X), Y), (X, Y))
+
+
 def test_n_jobs_caps_the_tasks_on_a_worker(client, monkeypatch):
     four_each = dict.fromkeys(client.nthreads(), 4)
     monkeypatch.setattr(client, "nthreads", lambda: four_each)
@@ -324,7 +339,7 @@ def test_a_worker_killed_mid_fit_changes_no_bit(client, monkeypatch, tmp_path, m
     data = lazy(X[order], 400), lazy(Y3[order], 700)
     with dask.config.set(scheduler=dask.threaded.get):
         wanted = clone(model).fit(*data)
-    run, rounds, mark = remote.Cluster.run, [], tmp_path / "killed"
+    run, rounds, mark = pools.Cluster.run, [], tmp_path / "killed"
 
     def die_once(*_):
         if not mark.exists():
@@ -336,16 +351,16 @@ def test_a_worker_killed_mid_fit_changes_no_bit(client, monkeypatch, tmp_path, m
         rounds.append(None)
         if len(rounds) != 5:
             return run(pool, tasks, keys)
-        killer = remote.new_task(die_once, *map(remote.TaskRef, tasks[-1].dependencies))
+        killer = pools.new_task(die_once, *map(pools.TaskRef, tasks[-1].dependencies))
         return run(pool, [*tasks, killer], [*keys, killer.key])[:-1]
 
-    monkeypatch.setattr(remote.Cluster, "run", run_and_kill)
-    client.wait_for_workers(2)
+    monkeypatch.setattr(pools.Cluster, "run", run_and_kill)
+    client.wait_for_workers(2, timeout=120)
     found = clone(model).fit(*data)
     assert mark.exists()
     assert_array_equal(found.coef_, wanted.coef_)
     assert_array_equal(found.intercept_, wanted.intercept_)
-    client.wait_for_workers(2)
+    client.wait_for_workers(2, timeout=120)
 
 
 def test_the_parquet_example_learns_both_ways(tmp_path, monkeypatch, capsys):

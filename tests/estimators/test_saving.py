@@ -364,7 +364,8 @@ def test_a_kill_leaves_the_earlier_file(path):
         "numpy.lib.format.write_array = lambda *a, **k: os.kill(os.getpid(), 9)\n"
         "fastlogit.LogisticRegression(threshold=numpy.ones(2)).save(sys.argv[1])"
     )
-    assert subprocess.run([sys.executable, "-c", script, path]).returncode == -signal.SIGKILL
+    child = subprocess.run([sys.executable, "-c", script, path], timeout=120)
+    assert child.returncode == -signal.SIGKILL
     assert load(path).C == 7
 
 

@@ -12,7 +12,7 @@ from scipy.sparse import csr_array
 
 from fastlogit._kernels.runtime import limit_threads, max_threads
 from fastlogit._kernels.state import State
-from fastlogit.rows import derive, remote
+from fastlogit.rows import derive, pools, remote
 from fastlogit.rows.block import Block
 from fastlogit.rows.interface import Task
 from fastlogit.rows.requests import Position
@@ -22,9 +22,9 @@ Y = (X[:, 0] > 0).astype(np.uint8)
 
 
 def spread(edges, X=X, y=Y, n_bytes=0, make=remote.make_shard):
-    pool = remote.Pool(dask.threaded.get, None)
+    pool = pools.Pool(dask.threaded.get, None)
     parts = zip(np.split(X, edges), np.split(y, edges), strict=True)
-    tasks = [remote.new_task(partial(make, X, [y], None)) for X, y in parts]
+    tasks = [pools.new_task(partial(make, X, [y], None)) for X, y in parts]
     return remote.RemoteRows(pool, pool.start(tasks, n_bytes))
 
 

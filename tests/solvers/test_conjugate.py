@@ -38,7 +38,7 @@ def objective(model, X, weights):
 
 def test_the_sample_has_the_probabilities_on_average():
     rows = Block(np.tile(X[:1] / 3, (20_000, 1)), [np.zeros(20_000, np.uint8)], [None])
-    drawn = rows.curvature(Position(Task(K), TRUTH, True, Detail.LIKELY))[1:]
+    drawn = rows.kept(Position(Task(K), TRUTH, True, Detail.LIKELY)).drawn
     weights, classes = drawn[:N_LIKELY].ravel(), drawn[N_LIKELY:].ravel().astype(int)
     wanted = softmax(X[0] / 3 @ TRUTH[:-1] + TRUTH[-1])
     standard_errors = np.sqrt(np.bincount(classes, weights**2, K)) / 20_000

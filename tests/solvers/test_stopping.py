@@ -12,7 +12,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 from fastlogit import LogisticRegression, LogisticRegressionCV
 from fastlogit.rows.block import Block
-from fastlogit.solvers import descent, exact
+from fastlogit.solvers import descent, exact, working_set
 from fastlogit.solvers.columns import Surveyor
 from fastlogit.solvers.costs import Costs, Rung
 
@@ -48,9 +48,11 @@ def test_l1(seed, l1_ratio):
     assert_within_tol(hard_problem(seed, 2_000), l1_ratio=l1_ratio)
 
 
+@pytest.mark.parametrize("filled", [0, working_set.MAX_FILLED], ids=["by column", "by matrix"])
 @pytest.mark.parametrize("n_classes", [2, 3])
 @pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
-def test_working_set_finds_the_zeros_of_the_whole_hessian(form, n_classes, monkeypatch):
+def test_working_set_finds_the_zeros_of_the_whole_hessian(form, n_classes, filled, monkeypatch):
+    monkeypatch.setattr(working_set, "MAX_FILLED", filled)
     rng = np.random.default_rng(0)
     X = rng.lognormal(size=(600, 40)) * (rng.random((600, 40)) < rng.random(40))
     y = (X[:, :n_classes] + rng.gumbel(size=(600, n_classes))).argmax(axis=1)
@@ -151,6 +153,25 @@ def test_a_class_of_tiny_weight_is_not_taken_for_separation():
     assert Reference(X, y, weights, np.inf).gap(model) <= 1e-6
 
 
+@pytest.mark.parametrize("weight", [1e-100, 1e-250])
+def test_a_class_too_light_to_compute_with_warns(weight):
+    X, y = ordinary_rows(np.float64)
+    with pytest.warns(ConvergenceWarning, match="rounding"):
+        LogisticRegression(C=np.inf).fit(X[:300], y[:300], np.where(y[:300], 1, weight))
+
+
+@pytest.mark.parametrize("seed", [0, 6, 9])
+@pytest.mark.parametrize("form", [np.asarray, np.asfortranarray, sparse.csr_array])
+def test_a_duality_gap_below_its_own_rounding_is_not_believed(form, seed):
+    X = np.random.default_rng(seed).normal(size=(20, 1_001)) * 1e6
+    assert_within_tol((form(X), np.arange(20) % 2, np.ones(20), 1.0))
+
+
+@pytest.mark.parametrize(("seed", "l1_ratio"), [(17, 0.5), (19, 0.5), (23, 0.5), (96, 1.0)])
+def test_a_crawl_of_coordinate_descent_is_not_taken_for_the_optimum(seed, l1_ratio):
+    assert_within_tol(hard_problem(seed, 50, 1_300), l1_ratio=l1_ratio)
+
+
 def test_one_vs_rest_keeps_the_rest_beside_a_class_of_huge_weight():
     X, y = np.random.default_rng(0).normal(size=(90, 2)), np.arange(90) % 3
     weights = np.where(y == 0, 1e18, 1)
@@ -184,6 +205,24 @@ def test_a_slow_tail_is_not_taken_for_a_stall(rung, monkeypatch):
     model = LogisticRegression().fit(X, y)
     assert model.converged_
     assert_optimal(model, best, X, y, 1 / len(y))
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+@pytest.mark.parametrize("rung", [Rung.BLOCKS, Rung.LIKELY])
+def test_an_outliers_fading_curvature_is_not_taken_for_a_stall(rung, monkeypatch):
+    X, y, weights, C = hard_problem(169, 600, 3, 66)
+    X = X.toarray() if sparse.issparse(X) else X
+    monkeypatch.setattr(Costs, "ladder", lambda *_: [Rung.SHARED, rung])
+    model = LogisticRegression(C=C, max_iter=300).fit(X, y, weights)
+    assert not model.converged_ or Reference(X, y, weights, C).gap(model) <= 1e-6
+
+
+def test_many_classes_take_a_sentinel_value():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(1_500, 12))
+    y = (X @ rng.normal(size=(12, 30)) / 3 + rng.gumbel(size=(1_500, 30))).argmax(axis=1)
+    X[7, 0] = 999_999_999
+    assert_within_tol((X, y, np.ones(len(y)), 1.0))
 
 
 @pytest.mark.parametrize("seed", range(8))

@@ -143,7 +143,7 @@ cdef class Problems:
     """Classification problems over the same rows, each given as a tuple.
 
     A tuple is (n_scores, labels, positive, weights, weight_scale, curvature): see fl_problem.
-    The size of `curvature` says whether it is pooled, and has room for the likely classes.
+    Its `curvature` is None, or the pair of buffers `curvature` and `drawn`.
     """
 
     def __init__(self, list problems, Matrix X, int loss=0):
@@ -153,14 +153,14 @@ cdef class Problems:
         self.items = item = <fl_problem *>PyMem_Malloc(self.count * sizeof(fl_problem))
         if item == NULL:
             raise MemoryError()
-        for n_scores, labels, positive, weights, scale, curvature in problems:
+        for n_scores, labels, positive, weights, scale, outputs in problems:
+            curvature, drawn = outputs or (None, None)
             item.loss, item.n_scores, item.positive = loss, n_scores, positive
             item.labels = column_of(labels, X.n_source_rows, 1)
             item.weights = column_of(weights, X.n_source_rows, scale)
             item.pooled = curvature is None or curvature.size < item.n_scores * n_rows
-            item.likely = item.pooled and curvature is not None and curvature.size > n_rows
-            item.curvature = <float *>address(
-                curvature, cnp.NPY_FLOAT, n_rows * (1 + 2 * core.FL_LIKELY * item.likely))
+            item.curvature = <float *>address(curvature, cnp.NPY_FLOAT, n_rows)
+            item.drawn = <float *>address(drawn, cnp.NPY_FLOAT, 2 * core.FL_LIKELY * n_rows)
             self.n_scores += item.n_scores
             item += 1
 

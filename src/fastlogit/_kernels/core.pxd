@@ -43,7 +43,8 @@ cdef extern from "fastlogit.h" nogil:
         fl_column labels, weights
         fl_int positive
         float *curvature
-        bint pooled, likely
+        bint pooled
+        float *drawn
 
     ctypedef struct fl_sums:
         double loss, residual, curvature

@@ -24,7 +24,7 @@ def gram(
 ) -> NDArray[Any]: ...
 def likely_product(
     X: Matrix,
-    drawn: NDArray[Any],
+    drawn: NDArray[Any] | None,
     k: int,
     direction: NDArray[Any] | None,
     centre: NDArray[Any],

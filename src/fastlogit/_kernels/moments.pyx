@@ -121,7 +121,8 @@ def gram(Matrix X not None, weights, centre, scale, position, bint float32):
     return out
 
 
-def likely_product(Matrix X not None, drawn, fl_int k, direction, centre, scale, bint float32):
+def likely_product(Matrix X not None, drawn not None, fl_int k, direction, centre not None,
+                   scale not None, bint float32):
     """A (d + 1, k) direction times the Hessian of dense rows that a pass has drawn: see likely.h.
 
     Both are in the coordinates of `gram`. With no direction, it gives the intercepts' column of

@@ -19,7 +19,8 @@ from fastlogit.estimators.tables import as_features, feature_names
 from fastlogit.estimators.training import Data
 from fastlogit.objective import Array
 from fastlogit.rows.inputs import as_array, as_vector, check_weights, is_dask, is_sparse
-from fastlogit.rows.remote import RemoteRows, Shard, make_shard, new_task, pool_for
+from fastlogit.rows.pools import new_task, pool_for
+from fastlogit.rows.remote import RemoteRows, Shard, make_shard
 
 
 class Summary(NamedTuple):

@@ -18,7 +18,7 @@ from fastlogit._kernels.ufuncs import log_sigmoid
 from fastlogit.loss_table import LOG_LOSS, Loss
 from fastlogit.rows.inputs import find_not_finite, is_mapped
 from fastlogit.rows.interface import Layout, Task
-from fastlogit.rows.requests import Array, Detail, Epoch, Metric, Position
+from fastlogit.rows.requests import Array, Detail, Epoch, Kept, Metric, Position
 
 T = TypeVar("T")
 
@@ -82,20 +82,19 @@ class Block:
 
     def copy(self) -> "Block":
         """The visited rows as a block of their own, with each row's values side by side."""
-        X = (
-            gather_rows(self.matrix, self.layout.narrow)
-            if self.layout.by_column
-            else self.X[self.index]
-        )
+        if self.layout.by_column:
+            X = gather_rows(self.matrix, self.layout.narrow)
+        else:
+            X = self.visited(self.X)
         labels, weights = (list(map(self.visited, part)) for part in (self.labels, self.weights))
         return Block(X, labels, weights)
 
-    def visited(self, vector: Array | None) -> Any:
-        """A vector of labels or weights, for this block's rows alone."""
+    def visited(self, vector: Any) -> Any:
+        """X, or a vector of labels or weights, for this block's rows alone."""
         return vector if vector is None or self.index is None else vector[self.index]
 
     def problems(
-        self, tasks: Sequence[Task], loss: Loss = LOG_LOSS, curvatures: Sequence[Array] = ()
+        self, tasks: Sequence[Task], loss: Loss = LOG_LOSS, kept: Sequence[Kept] = ()
     ) -> Problems:
         specs = [
             (
@@ -104,24 +103,24 @@ class Block:
                 positive,
                 self.weights[weight],
                 1.0,
-                curvatures[i] if curvatures else None,
+                kept[i] if kept else None,
             )
             for i, (n_scores, label, positive, weight) in enumerate(tasks)
         ]
         return Problems(specs, self.matrix, loss.number)
 
-    def curvature(self, position: Position) -> Array:
+    def kept(self, position: Position) -> Kept:
         """Each row's curvature at a position: kept from the pass there, or found again."""
         for known in (position,) if self.alone else (self._latest, self._asked):
-            if known is not None and known.curvature is not None and known.same_as(position):
-                curvature = known.curvature
+            if known is not None and known.kept is not None and known.same_as(position):
+                kept = known.kept
                 break
         else:
-            curvature = self._curvature_buffer(position)
-            self._pass([position], LOG_LOSS, False, [curvature])
-            known = self._keep_curvature(position, curvature)
+            kept = self._buffers(position)
+            self._pass([position], LOG_LOSS, False, [kept])
+            known = self._keep(position, kept)
         self._asked = None if self.alone else known
-        return curvature
+        return kept
 
     def norms_by(self, metric: Metric | None) -> Array:
         """Each row's squared norm, kept from the last survey if that used the same metric."""
@@ -179,11 +178,11 @@ class Block:
         self, positions: Sequence[Position], loss: Loss = LOG_LOSS, gradient: bool = True
     ) -> tuple[Array, Any]:
         """Sums of loss, residual and curvature for each score, and the (d + 1, k) gradient."""
-        curvatures = [self._curvature_buffer(position) for position in positions if gradient]
-        sums = self._pass(positions, loss, gradient, curvatures)
-        for position, curvature in zip(positions, curvatures, strict=False):
+        buffers = [self._buffers(position) for position in positions if gradient]
+        sums = self._pass(positions, loss, gradient, buffers)
+        for position, kept in zip(positions, buffers, strict=False):
             if self.alone or len(positions) == 1:  # else a later pass of its own gives other bits
-                self._keep_curvature(position, curvature)
+                self._keep(position, kept)
         return sums
 
     def survey(self, centre: Array, metric: Metric | None = None) -> tuple[Any, Array, Array]:
@@ -197,7 +196,7 @@ class Block:
 
     def curvature_survey(self, position: Position, score: int, centre: Array) -> tuple[Any, ...]:
         """The total curvature of one score, and the column moments weighted by it."""
-        curvature = self.curvature(position)[score]
+        curvature = self.kept(position).curvature[score]
         return summarise(curvature)[0], *moments.survey(self.matrix, curvature, centre)
 
     def log_likelihoods(self, models: Array, link: int, floor: float) -> Iterator[Array]:
@@ -239,22 +238,23 @@ class Block:
         positions: Sequence[Position],
         loss: Loss,
         gradient: bool,
-        curvatures: Sequence[Array],
+        kept: Sequence[Kept],
     ) -> tuple[Array, Any]:
         points = [position.point for position in positions]
         point = points[0] if len(points) == 1 else np.concatenate(points, axis=1)
-        problems = self.problems([position.task for position in positions], loss, curvatures)
+        problems = self.problems([position.task for position in positions], loss, kept)
         float32 = not any(position.precise for position in positions)
         return passes.evaluate(self.matrix, problems, point[:-1].T, point[-1], float32, gradient)
 
-    def _curvature_buffer(self, position: Position) -> Array:
-        n_lines = position.task.n_scores
-        if position.detail is not Detail.EACH:
-            n_lines = 1 + 2 * moments.N_LIKELY * (position.detail is Detail.LIKELY)
-        return np.empty((n_lines, self.matrix.shape[0]), np.float32)
+    def _buffers(self, position: Position) -> Kept:
+        n_rows, n_lines = self.matrix.shape[0], position.task.n_scores
+        curvature = np.empty((n_lines if position.detail is Detail.EACH else 1, n_rows), np.float32)
+        if position.detail is not Detail.LIKELY:
+            return Kept(curvature, None)
+        return Kept(curvature, np.empty((2 * moments.N_LIKELY, n_rows), np.float32))
 
-    def _keep_curvature(self, position: Position, curvature: Array) -> Position:
+    def _keep(self, position: Position, kept: Kept) -> Position:
         if not self.alone:
             position = self._latest = replace(position)
-        position.curvature = curvature
+        position.kept = kept
         return position

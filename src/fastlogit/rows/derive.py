@@ -1,4 +1,4 @@
-"""Operations that make new blocks from old ones. Only `copied` and `joined` copy any of X."""
+"""Operations that make new blocks from old ones. They share X, unless they are to travel."""
 
 from collections.abc import Sequence
 

@@ -21,6 +21,13 @@ class Detail(Enum):
     LIKELY = auto()  # their sum, and a sample of the row's likely classes
 
 
+class Kept(NamedTuple):
+    """What a pass has kept of a block's rows, in float32 lines."""
+
+    curvature: Array
+    drawn: Array | None  # their likely classes: see fl_likely
+
+
 @dataclass(eq=False)
 class Position:
     """A task at some coefficients: (d + 1, k), the intercepts last."""
@@ -29,7 +36,7 @@ class Position:
     point: Array
     precise: bool  # float64 arithmetic, even for narrow rows
     detail: Detail = Detail.EACH
-    curvature: Array | None = None  # of local rows, kept from the pass at this position
+    kept: Kept | None = None  # of local rows, from the pass at this position
     sample: Any = None  # the last one drawn from them, and what it was drawn by
 
     def same_as(self, other: "Position") -> bool:

@@ -47,7 +47,7 @@ def likely_product(
     block: Block, position: Position, frame: Frame, direction: Array | None
 ) -> Array:
     """A direction in a frame, times the Hessian of all rows from a sample of their classes."""
-    drawn, k = block.curvature(position)[1:], position.task.n_scores
+    drawn, k = block.kept(position).drawn, position.task.n_scores
     return moments.likely_product(block.matrix, drawn, k, direction, *frame[:2], frame.float32)
 
 
@@ -74,7 +74,7 @@ def _sample(
     key = score, id(metric), share
     if position.sample and position.sample[0] == key:
         return position.sample[1]
-    curvatures = block.curvature(position)
+    curvatures = block.kept(position).curvature
     curvature = (
         curvatures.sum(axis=0) if score is None and len(curvatures) > 1 else curvatures[score or 0]
     )
@@ -90,7 +90,8 @@ def _sample(
         if block.layout.by_column and share < FEW:  # each value costs a cache miss at each reading
             rows = rows.copy()
     if unchecked and not rows.largest_norm(metric)[0] <= metric.limit:
-        boosts[:] = np.nan  # which spoils the Hessian. An error would be logged by a worker
+        # Hessians raises UnusualRows on seeing the NaN. A worker would log an error raised here.
+        boosts[:] = np.nan
     if block.alone and score is None:
         position.sample = key, (rows, curvature, boosts)
     return rows, curvature, boosts

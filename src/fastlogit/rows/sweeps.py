@@ -11,11 +11,12 @@ from fastlogit.rows.derive import RUN
 from fastlogit.rows.requests import Array, Dual
 
 MIN_WINDOWS = 8
+MIN_RUNS = 8  # in a window: runs are shortened to leave this many
 WINDOW_VALUES = 2**22  # about the most in one window
 
 
 def sweep(block: Block, duals: Sequence[Dual]) -> list[Array]:
-    """A sweep of each dual, in a random order unless they only measure their gaps."""
+    """A sweep of each dual, in a random order."""
     rng = np.random.default_rng(duals[0].sweep)
     if block.layout.by_column:
         return _sweep_in_windows(block, duals, rng)
@@ -24,7 +25,7 @@ def sweep(block: Block, duals: Sequence[Dual]) -> list[Array]:
 
 def _sweep(block: Block, duals: Sequence[Dual], rng: np.random.Generator) -> list[Array]:
     problems, rows = block.problems([own.task for own in duals]), block
-    if any(own.negligible < np.inf for own in duals):
+    if any(own.negligible < np.inf for own in duals):  # else they only measure their gaps
         rows = block.subset(rng.permutation(block.layout.n_rows))
     return dual.sweep(rows.matrix, problems, list(duals))
 
@@ -33,7 +34,7 @@ def _sweep_in_windows(block: Block, duals: Sequence[Dual], rng: np.random.Genera
     """Rows whose values lie far apart are copied, a window of random runs at a time."""
     n_rows, _, n_values, *_ = block.layout
     n_windows = min(n_rows, max(MIN_WINDOWS, int(n_values // WINDOW_VALUES)))
-    runs = np.arange(n_rows) // max(1, min(RUN, n_rows // n_windows // 8))
+    runs = np.arange(n_rows) // max(1, min(RUN, n_rows // n_windows // MIN_RUNS))
     windows = rng.permutation(runs[-1] + 1)[runs] % n_windows
     totals = np.zeros((len(duals), 2 + duals[0].task.n_scores))
     for window in range(n_windows):

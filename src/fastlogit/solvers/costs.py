@@ -57,6 +57,7 @@ class Costs:
         if k > 1:
             entries |= {Rung.SHARED: d**2, Rung.BLOCKS: k * d**2}
         if penalised and k >= MANY and not layout.sparse:
+            # Blocks that fit in memory are good enough, unless products are very cheap.
             rival = 4 if entries[Rung.BLOCKS] <= MAX_ENTRIES else 1
             if rival * self.product < self.step:
                 entries[Rung.LIKELY] = d**2

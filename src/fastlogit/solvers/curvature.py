@@ -102,7 +102,7 @@ class Curvature:
         position, share = here.position, self.costs.sample_share(self.rung, self._effort)
         self._share = share
         if position.detail is not self.objective.detail:
-            position = replace(position, detail=self.objective.detail, curvature=None, sample=None)
+            position = replace(position, detail=self.objective.detail, kept=None, sample=None)
         if self.trusted:
             self.preconditioner = self.hessians.whole(position, share)
             if share < 1 and not any(self.objective.penalty) and self.preconditioner.is_singular:
@@ -121,6 +121,7 @@ class Curvature:
     def _climb(self, rung: Rung) -> None:
         self.rung, self.objective.detail = rung, self.costs.detail(rung)
         self.trusted = rung == Rung.WHOLE  # it sees every direction, so it can tell the gap
+        self.newton = rung >= Rung.LIKELY  # it is close enough to give a step its length
         self.price = self.above[rung] / self.costs.step  # in steps
         self.above = {higher: cost for higher, cost in self.above.items() if higher > rung}
         self.age = self._steps_on_rung = 0

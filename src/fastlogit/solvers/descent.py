@@ -10,6 +10,7 @@ from collections.abc import Callable
 import numpy as np
 
 from fastlogit._kernels.centring import centred
+from fastlogit._kernels.cholesky import TINY
 from fastlogit._kernels.vectors import dot
 from fastlogit.objective import Array, Evaluation, Objective, Penalty, Steps
 from fastlogit.solvers.columns import Columns
@@ -23,7 +24,9 @@ from fastlogit.solvers.result import Result, Stop
 
 SEPARATED = 1e-9  # a total loss that leaves no row wrong, as weights average 1
 UNDERFLOW = 1e-30  # the same under a penalty too weak to matter: curvature is kept in float32
+FLUSHED = 1e-180  # a loss whose residuals a pass may round to 0
 RUNAWAY = 1e-11  # a relative gap at which curvature that still fades means separation
+STEEP = 0.1  # a duality gap at which a stall may be an outlier's curvature, slowly fading
 FAR = 1e-5  # a relative gap beyond which a rare class may be given a wild step
 MAX_FADING_STEPS = 200  # more than it takes a float32 curvature to underflow
 
@@ -67,7 +70,7 @@ class Descent:
         objective, curvature = self.objective, self.curvature
         run = Progress(max(tol, ROUNDING), aim, max_iter, [here.value], [])
         floor = (UNDERFLOW if any(objective.penalty) else SEPARATED) * min(1, self.null_value)
-        stop, lowest = None, here
+        stop, lowest = Stop.ROUNDING if self.null_value < FLUSHED else None, here
         while stop is None:
             if here.value < floor:
                 stop = Stop.SEPARATION
@@ -82,7 +85,7 @@ class Descent:
                 stop = Stop.CONVERGED
             elif not curvature.trusted:
                 if run.has_stalled(bound) and not curvature.climb_to_confirm(len(run.values)):
-                    stop = Stop.CONVERGED
+                    stop = None if objective.penalty.l2 and bound > STEEP else Stop.CONVERGED
             elif gap <= run.near(gap, here):
                 step, gap, stop = self._confirm(run, here, step, gap, bound)
 
@@ -194,5 +197,5 @@ class Descent:
         )
         if l1:
             slope += np.where(coef == 0, np.clip(-slope, -l1, l1), l1 * np.sign(coef))
-        shift = dot(here.gradient[-1], here.gradient[-1] / (here.curvature + 1e-280))
+        shift = dot(here.gradient[-1], here.gradient[-1] / (here.curvature + TINY))
         return (dot(slope, slope) / (2 * l2) + 2 * shift) / here.value

@@ -16,6 +16,8 @@ from fastlogit.objective import Array, Objective, Steps
 from fastlogit.rows.requests import Dual
 from fastlogit.solvers.result import Result, Stop
 
+ROUNDING = 1e-14  # of a row's loss and gap in a sweep, however small they are
+
 
 def ascend(
     objective: Objective,
@@ -43,11 +45,11 @@ def ascend(
     )
     values: list[float] = []
     gaps: list[float] = []
-    stop = Stop.ITERATIONS
+    stop, blur = Stop.ITERATIONS, ROUNDING * n_rows
 
     def measure(sums: Array) -> tuple[float, float]:
         value = sums[0] + l2 / 2 * dot(coef, coef)
-        return value, (sums[1] + 30 * bias / l2 * float(sums[2:] @ sums[2:])) / value
+        return value, (abs(sums[1]) + blur + 30 * bias / l2 * float(sums[2:] @ sums[2:])) / value
 
     while len(values) < max_iter:
         sums = yield rows, dual
@@ -55,7 +57,9 @@ def ascend(
         values.append(value)
         gaps.append(sums[1] / value)
         report()
-        if not np.isfinite(gap) or (len(gaps) > 5 and gaps[-1] > 0.4 * gaps[-4]):
+        if not (np.isfinite(gap) and sums[1] > 0 and blur < tol * value / 2):
+            break
+        if len(gaps) > 5 and gaps[-1] > 0.4 * gaps[-4]:
             break
         if len(gaps) > 1 and gap * np.sqrt(gaps[-1] / gaps[-2]) <= 0.8 * tol:
             dual.negligible = np.inf

@@ -15,11 +15,11 @@ from fastlogit.solvers import dual, working_set
 from fastlogit.solvers.columns import Columns, Surveyor, fits_float32
 from fastlogit.solvers.descent import Descent
 from fastlogit.solvers.preconditioners import level
+from fastlogit.solvers.proximal import MAX_PROXIMAL
 from fastlogit.solvers.result import Result, Stop
 from fastlogit.solvers.starts import Null, Thinning, best_start, settle_absent
 
 SMALL = 1e7  # rows * parameters^2 up to which a problem is polished to rounding
-MAX_PROXIMAL = 1200  # parameters up to which an L1 problem gets the whole Hessian
 POLISHED = 1e-22  # the relative gap that small problems aim for
 MAX_UNCHECKED = 10  # iterations that a fit may take before its rows are surveyed after all
 

@@ -100,22 +100,35 @@ class Hessians:
             if rung in (Rung.DIAGONAL, Rung.HEAD):
                 means[i], scatters[i] = self._diagonal(position, line, total, survey)
             if rung > Rung.DIAGONAL:
-                gram, centre, units, shift = self._gram(position, line, kept, share)
-                scatter = np.multiply.outer(-shift, gram[-1, :-1])
-                scatter += gram[:-1, :-1]
-                means[i, head] = centre + shift / units
-                scatters[i, head] = np.abs(scatter.diagonal()) / units**2
-                ridge = self._ridge(gram.max, units) * len(totals) / len(lines)
-                factors.append(Factor(scatter, ridge, units, self.float32))
-                factors[-1].unit = None
+                block = self._block(position, line, kept, share, len(totals) / len(lines))
+                means[i, head], scatters[i, head] = block[:2]
+                factors.append(block[2])
         inverse = self._inverse_diagonal(rung, pooled, scatters, totals, scale)
         middles = self._class_means(position) if rung == Rung.LIKELY else means.T
         return ByScore(np.ascontiguousarray(middles), inverse, head, factors)
+
+    def _block(
+        self, position: Position, line: int, kept: Any, share: float, n_scores: float
+    ) -> tuple[Array, Array, Factor]:
+        """The means, scatters and centred factor of some columns, for a line of curvature."""
+        gram, centre, units, shift = self._gram(position, line, kept, share)
+        scatter = np.multiply.outer(-shift, gram[-1, :-1])
+        scatter += gram[:-1, :-1]
+        squares, ridge = gram.diagonal()[:-1], self._ridge(gram.max, units) * n_scores
+        diagonal = np.maximum(scatter.diagonal(), 1e-14 * squares)
+        if self.float32 and np.count_nonzero(diagonal + ridge < 1e-4 * squares):  # it has cancelled
+            self.float32 = False
+            return self._block(position, line, kept, share, n_scores)
+        np.fill_diagonal(scatter, diagonal)
+        factor = Factor(scatter, ridge, units, self.float32)
+        factor.unit = None
+        return centre + shift / units, diagonal / units**2, factor
 
     def multiply(self, position: Position, direction: Array) -> Array:
         """The Hessian from each row's likely classes, times a direction."""
         objective, frame = self.objective, self._frame(self.varying)
         centre, units = frame.centre[:, None], np.append(frame.scale, 1)[:, None]
+        # Centring by the opposite of the frame's centre goes the other way: into it, and back out.
         framed = uncentre(objective.expand(direction, absent=0).copy(), -centre) / units
         size = np.abs(framed).max() + TINY  # which is divided out, so that float32 holds the rest
         product = objective.rows.sum(sampling.likely_product, position, frame, framed / size)

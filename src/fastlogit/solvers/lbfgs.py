@@ -7,7 +7,6 @@ from collections import deque
 
 from fastlogit._kernels.vectors import add, dot
 from fastlogit.objective import Array, Evaluation
-from fastlogit.solvers.costs import Rung
 from fastlogit.solvers.curvature import Curvature
 
 
@@ -41,7 +40,7 @@ class Lbfgs:
             shares.append(product / pairs[i][2])
             product = add(step, -shares[-1], pairs[i][1], pairs[i - 1][0] if i else None)
         step = solve(step)
-        if self.curvature.rung < Rung.LIKELY:  # the Hessian is too rough to give a step its length
+        if not self.curvature.newton:
             _, change, along = pairs[-1]
             step *= along / dot(change, solve(change))
         product = dot(step, pairs[0][1])

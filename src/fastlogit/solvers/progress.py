@@ -37,7 +37,8 @@ class Progress:
     def has_stalled(self, bound: float) -> bool:
         """A partial Hessian can miss flat directions. A small duality gap limits what they hide."""
         values, aim = self.values, max(self.aim, ROUNDING)
-        bounded = bound <= min(30, 600 / len(values)) * aim  # a long run has many flat directions
+        slack = min(30, 600 / len(values)) if len(values) < 100 else 1
+        bounded = bound <= slack * aim  # a long run has many flat directions
         window = max(3, len(values) // 10) if bounded else max(12, len(values) // 3)
         if len(values) <= 2 * window or max(self.gaps[-3:]) > aim / (3 if bounded else 30):
             return False

@@ -13,6 +13,8 @@ from fastlogit._kernels.vectors import dot
 from fastlogit.objective import Array, Evaluation, Penalty
 from fastlogit.solvers.curvature import Curvature
 
+MAX_PROXIMAL = 1200  # parameters up to which the whole Hessian is affordable
+
 
 class ProximalNewton:
     """Steps from the Hessian, which BFGS updates between renewals."""

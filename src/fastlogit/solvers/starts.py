@@ -34,8 +34,11 @@ class Null(NamedTuple):
             total * math.log1p(rest / total if fit_intercept else len(present) - 1)
             for total, rest in zip(present, others(present), strict=True)
         )
-        base, first = (logs[0], 1) if len(totals) == 2 else (sum(logs) / len(logs), 0)
-        return cls(np.array([log - base for log in logs[first:]]), value, min(present))
+        if len(totals) == 2:  # one score: the log odds of the second class
+            intercepts = np.array(logs[1:]) - logs[0]
+        else:
+            intercepts = np.array(logs) - sum(logs) / len(logs)
+        return cls(intercepts, value, min(present))
 
     def theta(self, n_columns: int) -> Array:
         theta = np.zeros((n_columns + 1, len(self.intercepts)))

@@ -1,7 +1,8 @@
 """Proximal Newton for L1 penalties on many columns (after Yuan, Ho and Lin, 2012).
 
 Each step gathers the columns that are in the model or want to be, on a sample of the rows, and
-minimises the quadratic model there by coordinate descent. No Hessian is formed.
+minimises the quadratic model there by coordinate descent, which needs no Hessian. That crawls on
+correlated columns, so if they are few enough their Hessian is formed after all.
 """
 
 from collections.abc import Callable
@@ -11,15 +12,17 @@ import numpy as np
 from scipy import sparse
 
 from fastlogit._kernels.centring import centred, uncentre
+from fastlogit._kernels.cholesky import TINY
 from fastlogit._kernels.coordinates import descend_columns
 from fastlogit.objective import Array, Evaluation, Objective, Steps
 from fastlogit.rows import sampling
 from fastlogit.solvers.columns import Columns
 from fastlogit.solvers.line_search import search_line
-from fastlogit.solvers.proximal import balance, descent_rate
+from fastlogit.solvers.proximal import MAX_PROXIMAL, balance, descent_rate, minimise_model
 from fastlogit.solvers.result import Result, Stop
 
 ROUNDING = 1e-14  # a relative rate of descent that is as good as 0
+MAX_FILLED = 2**23  # values of a sample, times the scores, that may be made dense
 MAX_EFFORT = 16  # the most by which slow progress multiplies the sample and the sweeps
 
 
@@ -40,7 +43,7 @@ def minimise(
         chosen, complete = _choose(here, l1, columns.variance[varying])
         part = np.append(chosen, -1)
         step = np.zeros_like(here.theta)
-        step[part] = _newton_step(
+        step[part], exact = _newton_step(
             objective, columns, here, part, varying[chosen], effort, tol * here.value / 10
         )
         rate = descent_rate(here, step, l1)
@@ -59,7 +62,11 @@ def minimise(
             report()
         # If rates keep falling threefold, all later steps together gain less than this one.
         falling = (n_small > 1 or rate < last_rate / 10) and rate < last_rate / 3
-        if there is None or (small and (falling or rate <= tol / 30 * here.value)):
+        settled = small and (falling or rate <= tol / 30 * here.value)
+        if settled and effort > 1 and not exact:  # in a crawl, one small rate may be chance
+            window = max(3, len(values) // 5)
+            settled = len(values) > window and values[-window - 1] - here.value <= tol * here.value
+        if there is None or settled:
             stop = Stop.CONVERGED if small else Stop.ROUNDING
             break
         if complete and rate > last_rate / 3 and rate < 1e-2 * here.value:
@@ -97,7 +104,8 @@ def _newton_step(
     kept: Array,
     effort: float,
     enough: float,
-) -> Array:
+) -> tuple[Array, bool]:
+    """The step, and whether it is the model's exact minimum."""
     layout, (l1, l2) = objective.rows.layout, objective.penalty
     # Six rows a coefficient make a fair model. A sample of most rows saves nothing over all.
     share = effort * 6 * max(int(np.count_nonzero(here.theta)), len(kept), 200) / layout.n_rows
@@ -135,19 +143,44 @@ def _newton_step(
     reach = np.where(means != 0, np.sqrt(columns.variance[kept]), reach)
     ridges = excess * np.append(reach, 1)[:, None] / 3
     ridges[:-1] += l2
-    descend_columns(
-        X,
-        means,
-        weights,
-        proba,
-        gradient,
-        end,
-        l1,
-        ridges,
-        objective.fit_intercept,
-        1e-2 / effort**2,
-        enough,
-        int(200 * effort),
-    )
+    model = X, means, weights, proba, gradient, end, l1, ridges, objective.fit_intercept
+    few = end.size <= (MAX_PROXIMAL if effort > 1 else MAX_PROXIMAL // 8)
+    if exact := few and X.shape[0] * end.size <= MAX_FILLED:
+        _solve_model(*model)
+    else:
+        descend_columns(*model, 1e-2 / effort**2, enough, int(200 * effort))
     balance(end[:-1], objective.penalty)
-    return uncentre(start - end, means[:, None])
+    return uncentre(start - end, means[:, None]), exact
+
+
+def _solve_model(
+    X: Any,
+    means: Array,
+    weights: Array,
+    proba: Array | None,
+    gradient: Array,
+    x: Array,
+    l1: float,
+    ridges: Array,
+    fit_intercept: bool,
+) -> None:
+    """Do what `descend_columns` does, through the whole Hessian."""
+    lines = np.vstack([X.toarray().T - means[:, None], np.full(X.shape[0], float(fit_intercept))])
+    size, k = x.shape
+    hessian = np.empty((k, size, k, size))
+    if proba is not None:
+        left, right = ((side[:, None] * lines).reshape(x.size, -1) for side in (weights, proba))
+        hessian, weights = (-left @ right.T).reshape(hessian.shape), weights * (1 - proba)
+    for score in range(k):
+        hessian[score, :, score] = (weights[score] * lines) @ lines.T
+    hessian = hessian.reshape(x.size, -1) + np.diag(ridges.ravel("F") + TINY)
+    penalties = np.full(x.shape, l1)
+    penalties[-1] = 0
+    unit = hessian.diagonal() ** -0.5
+    found = minimise_model(
+        hessian * unit * unit[:, None],
+        gradient.ravel("F") * unit,
+        x.ravel("F") / unit,
+        penalties.ravel("F") * unit,
+    )
+    x[:] = (found * unit).reshape(x.shape, order="F")
