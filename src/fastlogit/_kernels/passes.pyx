@@ -1,11 +1,21 @@
 """Passes over X: loss and gradient, and prediction."""
 cimport cython
 cimport numpy as cnp
-from libc.string cimport memset
+from libc.stdint cimport int64_t
+from libc.string cimport memcpy, memset
 
 from fastlogit._kernels cimport core
 from fastlogit._kernels.arrays cimport Matrix, Problems, address, empty, raise_faults
-from fastlogit._kernels.core cimport fl_int, fl_link, fl_padded, fl_pass, fl_real_kernels, fl_sums
+from fastlogit._kernels.braid cimport BRAID, braid, suits_braid
+from fastlogit._kernels.core cimport (
+    fl_int,
+    fl_link,
+    fl_padded,
+    fl_pass,
+    fl_problem,
+    fl_real_kernels,
+    fl_sums,
+)
 from fastlogit._kernels.runtime cimport add_parts, boundary, chunks_for, reals, run, threads_for
 
 cnp.import_array()
@@ -26,7 +36,12 @@ cdef struct Job:
     fl_sums *sums
     double *out
     fl_link link
-    bint logarithm
+    bint logarithm, braided
+
+# What a braided pass has at the start of its scratch: its order, and its results in that order.
+cdef struct Braided:
+    int64_t index[BRAID]
+    double results[2 * BRAID]
 
 
 cdef void pack_lines(cnp.ndarray coef, cython.floating *out) noexcept:
@@ -65,19 +80,48 @@ cdef set_up(Job *job, Matrix X, coef, intercept, bint float32):
             pack_lines(given, <double *>job.scores.coef)
     job.kernels = reals(float32 and X.view.indptr == NULL)
     job.scores.X, job.scores.n_scores, job.scores.intercept = X.view, k, <double *>offsets.data
+    job.braided = suits_braid(&X.view, k)
     return packed, offsets
+
+
+cdef fl_int scratch_size(const Job *job) noexcept nogil:
+    cdef fl_pass scores = job.scores
+    cdef int64_t row = 0
+    if job.braided:
+        braid(&scores.X, 0, 1, &row)
+        scores.X.n_rows = BRAID
+    return job.kernels.pass_scratch(&scores) + job.braided * sizeof(Braided)
+
+
+cdef void sum_braided(const Job *job, fl_int first, fl_int last, char *scratch, fl_sums *sums,
+                      double *gradient) noexcept nogil:
+    cdef Braided *own = <Braided *>scratch
+    cdef fl_pass scores = job.scores
+    cdef fl_problem problem = scores.problems[0]
+    cdef float *curvature = problem.curvature
+    cdef fl_int n, i
+    scores.problems, problem.curvature = &problem, <float *>own.results if curvature else NULL
+    while first < last:
+        n = braid(&scores.X, first, last, own.index)
+        job.kernels.accumulate(&scores, 0, n, own + 1, sums, gradient)
+        for i in range(n if curvature else 0):
+            curvature[own.index[i]] = problem.curvature[i]
+        first += n
 
 
 cdef int sum_chunk(Job *job, fl_int chunk, char *scratch, double *gradient) noexcept nogil:
     cdef fl_int n = job.scores.X.n_rows
     cdef fl_sums *sums = job.sums + chunk * job.scores.n_scores
     # Neighbouring chunks' sums share cache lines, so they are gathered in the scratch first.
-    cdef fl_sums *own = <fl_sums *>(scratch + job.kernels.pass_scratch(&job.scores))
-    cdef fl_int c
+    cdef fl_sums *own = <fl_sums *>(scratch + scratch_size(job))
+    cdef fl_int first = boundary(n, job.n_chunks, chunk), c
+    cdef fl_int last = boundary(n, job.n_chunks, chunk + 1)
+    cdef int faults = 0
     memset(own, 0, job.scores.n_scores * sizeof(fl_sums))
-    cdef int faults = job.kernels.accumulate(&job.scores, boundary(n, job.n_chunks, chunk),
-                                             boundary(n, job.n_chunks, chunk + 1), scratch, own,
-                                             gradient)
+    if job.braided:
+        sum_braided(job, first, last, scratch, own, gradient)
+    else:
+        faults = job.kernels.accumulate(&job.scores, first, last, scratch, own, gradient)
     for c in range(job.scores.n_scores):
         sums[c] = own[c]
     return faults
@@ -171,7 +215,7 @@ def evaluate(Matrix X not None, Problems problems not None, coef, intercept, bin
         limit = min(max(limit, min(4, n / 32)), max(2, 2.0**24 / k / max(d, 1)))
     job.n_chunks = chunks_for(work, limit)
     cdef cnp.ndarray sums = empty(job.n_chunks * k, 3, cnp.NPY_DOUBLE)
-    cdef fl_int scratch = job.kernels.pass_scratch(&job.scores) + k * sizeof(fl_sums)
+    cdef fl_int scratch = scratch_size(&job) + k * sizeof(fl_sums)
     job.sums = <fl_sums *>sums.data
     if not with_gradient:
         raise_faults(run(forward_chunk, &job, job.n_chunks, work, scratch))
@@ -212,12 +256,30 @@ def combine_rows(Matrix X not None, cnp.ndarray factors not None):
     return parts[:d]
 
 
+cdef int predict_braided(const Job *job, fl_int first, fl_int last, char *scratch) noexcept nogil:
+    cdef Braided *own = <Braided *>scratch
+    cdef fl_pass scores = job.scores
+    cdef fl_int n, i
+    cdef int faults = 0
+    while first < last:
+        n = braid(&scores.X, first, last, own.index)
+        faults |= job.kernels.predict(&scores, job.link, job.logarithm, 0, n, own + 1, own.results)
+        for i in range(n):
+            if job.link == core.FL_BINARY:
+                memcpy(job.out + 2 * own.index[i], own.results + 2 * i, 2 * sizeof(double))
+            else:
+                job.out[own.index[i]] = own.results[i]
+        first += n
+    return faults
+
+
 cdef int predict_chunk(void *pointer, fl_int chunk, char *scratch) noexcept nogil:
     cdef Job *job = <Job *>pointer
-    cdef fl_int n = job.scores.X.n_rows
-    return job.kernels.predict(&job.scores, job.link, job.logarithm,
-                               boundary(n, job.n_chunks, chunk),
-                               boundary(n, job.n_chunks, chunk + 1), scratch, job.out)
+    cdef fl_int n = job.scores.X.n_rows, first = boundary(n, job.n_chunks, chunk)
+    cdef fl_int last = boundary(n, job.n_chunks, chunk + 1)
+    if job.braided:
+        return predict_braided(job, first, last, scratch)
+    return job.kernels.predict(&job.scores, job.link, job.logarithm, first, last, scratch, job.out)
 
 
 def predict(Matrix X not None, coef, intercept, Link link, bint logarithm=False):
@@ -232,6 +294,5 @@ def predict(Matrix X not None, coef, intercept, Link link, bint logarithm=False)
     cdef double work = X.work(k)
     job.link, job.logarithm = <fl_link>link, logarithm
     job.out, job.n_chunks = <double *>address(out, cnp.NPY_DOUBLE, 0), chunks_for(work, n / 16)
-    raise_faults(run(predict_chunk, &job, job.n_chunks, work,
-                     job.kernels.pass_scratch(&job.scores)))
+    raise_faults(run(predict_chunk, &job, job.n_chunks, work, scratch_size(&job)))
     return out

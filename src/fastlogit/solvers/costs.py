@@ -92,11 +92,7 @@ class Costs:
         n_rows, size = self.layout.n_rows, self._size(rung)
         gram = 60 + n_rows * (self.sample_share(rung, effort) * self._per_row(rung) + 0.001)
         gram += 0.004 * self._width(rung) ** 2
-        factor = (
-            (160 if rung == Rung.WHOLE else 40)
-            + size**3 * (12e-6 if self.layout.sparse else 6e-6)
-            + 0.004 * size**2
-        )
+        factor = 40 + size**3 * (12e-6 if self.layout.sparse else 6e-6) + 0.004 * size**2
         return (
             gram * self._n_grams(rung)
             + (factor + self.layout.latency + self.survey * (rung == Rung.HEAD)) * n_blocks
