@@ -53,14 +53,19 @@ def likely_product(
 
 def gather(
     block: Block, position: Position, metric: Metric, share: float, columns: Array
-) -> list[tuple[Any, Array, Array]]:
-    """Some columns of a share of the rows, as CSC, with the rows' weights and probabilities."""
-    rows, _, boosts = _sample(block, position, None, metric, share)
+) -> list[tuple[Any, Array, Array | None]]:
+    """Some columns of a share of the rows, as CSC, with the rows' weights and probabilities.
+
+    A binary task has its curvature in the weights instead.
+    """
+    rows, curvature, boosts = _sample(block, position, None, metric, share)
     if rows.matrix.sparse:
         X = csc_array(gather_columns(rows.matrix, columns), (len(boosts), len(columns)))
     else:
         X = rows.X[:, columns] if rows.index is None else rows.X[np.ix_(rows.index, columns)]
         X = csc_array(X.astype(np.float64))
+    if position.task.n_scores == 1:
+        return [(X, curvature * boosts, None)]
     return [(X, _boosted(rows, position.task, boosts), _probabilities(rows, position.point))]
 
 
@@ -129,6 +134,4 @@ def _gram(
 
 
 def _probabilities(block: Block, point: Array) -> Array:
-    """Each class's probability; for a binary task, of both."""
-    link = Link.BINARY if point.shape[1] == 1 else Link.SOFTMAX
-    return passes.predict(block.matrix, point[:-1].T, point[-1], link)
+    return passes.predict(block.matrix, point[:-1].T, point[-1], Link.SOFTMAX)

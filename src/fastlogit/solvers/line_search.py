@@ -32,7 +32,9 @@ def search_line(
         there = yield from objective.evaluate(theta)
         change, end_slope = there.value - here.value, -dot(there.gradient, step)
         if l1:
-            end_slope -= l1 * dot(step[:-1], np.sign(np.where(theta == 0, here.theta, theta)[:-1]))
+            moved = np.flatnonzero(step[:-1] != 0)
+            start, end = here.theta.take(moved), theta.take(moved)
+            end_slope -= l1 * dot(step.take(moved), np.sign(np.where(end == 0, start, end)))
         fell = change <= 1e-4 * t * slope and -t * slope > noise
         if not (fell or (change <= noise and end_slope <= -0.8 * slope)):
             long = Trial(t, change, end_slope)

@@ -52,7 +52,7 @@ class ProximalNewton:
         end = (end * factor.scale).reshape(start.shape, order="F")
         balance(end[:-1], penalty)
         step = uncentre(start - end, origin)
-        return step, descent_rate(here, step, penalty.l1)
+        return step, descent_rate(here.theta, here.gradient, step, penalty.l1)
 
 
 def balance(coef: Array, penalty: Penalty) -> None:
@@ -72,9 +72,9 @@ def balance(coef: Array, penalty: Penalty) -> None:
     coef -= np.partition(np.hstack([coef, means + pulls]), k, axis=1)[:, k, None]
 
 
-def descent_rate(here: Evaluation, step: Array, l1: float) -> float:
-    coef = here.theta[:-1]
-    return dot(step, here.gradient) + l1 * float(np.sum(np.abs(coef) - np.abs(coef - step[:-1])))
+def descent_rate(theta: Array, gradient: Array, step: Array, l1: float) -> float:
+    coef = theta[:-1]
+    return dot(step, gradient) + l1 * float(np.sum(np.abs(coef) - np.abs(coef - step[:-1])))
 
 
 def minimise_model(hessian: Array, gradient: Array, start: Array, weights: Array) -> Array:

@@ -46,9 +46,10 @@ def minimise(
         step[part], exact = _newton_step(
             objective, columns, here, part, varying[chosen], effort, tol * here.value / 10
         )
-        rate = descent_rate(here, step, l1)
+        theta, gradient = here.theta[part], here.gradient[part]
+        rate = descent_rate(theta, gradient, step[part], l1)
         # Where a row with huge values dominates the model, the rate is small but not the slopes.
-        level = _excess(here.gradient, here.theta, l1)[:-1].max() <= 30 * tol**0.5 * l1
+        level = _excess(gradient, theta, l1)[:-1].max(initial=0) <= 30 * tol**0.5 * l1
         small = complete and rate <= (max(tol, ROUNDING) if level else ROUNDING) * here.value
         n_small = n_small + 1 if small else 0
         there = (yield from search_line(objective, here, step, -rate)) if rate > 0 else None
@@ -84,13 +85,16 @@ def _excess(gradient: Array, theta: Array, l1: float) -> Array:
 
 def _choose(here: Evaluation, l1: float, variance: Array) -> tuple[Array, bool]:
     """The columns in the model, and as many again that would gain most; and if that is all."""
-    used = np.asarray(here.theta[:-1].any(axis=1))
-    excess = np.abs(here.gradient[:-1]).max(axis=1) - l1
-    wanting = np.flatnonzero((excess > 0) & ~used)
+    k = here.theta.shape[1]  # NumPy is slow to reduce short lines, so few values go that way
+    used = np.zeros(len(variance), bool)
+    used[np.flatnonzero(here.theta[:-1] != 0) // k] = True
+    wanting = np.unique(np.flatnonzero(np.abs(here.gradient[:-1]) > l1) // k)
+    wanting = wanting[~used[wanting]]
     room = max(300, int(used.sum()))
     complete = len(wanting) <= room
     if not complete:
-        gain = excess[wanting] ** 2 / (variance[wanting] + 1e-300)
+        excess = np.abs(here.gradient[wanting]).max(axis=1) - l1
+        gain = excess**2 / (variance[wanting] + 1e-300)
         wanting = wanting[np.argpartition(gain, -room)[-room:]]
     used[wanting] = True
     return np.flatnonzero(used), complete
@@ -113,11 +117,10 @@ def _newton_step(
         sampling.gather, here.position, columns.metric, share if share < 0.6 else 1.0, kept
     )
     X = sparse.vstack([X for X, _, _ in samples], "csc") if len(samples) > 1 else samples[0][0]
-    proba: Any
-    weights, proba = (np.concatenate([sample[i] for sample in samples]) for i in (1, 2))
-    if objective.task.n_scores == 1:
-        weights, proba = (weights * proba[:, 0] * proba[:, 1])[None], None
-    else:
+    proba: Any = None
+    weights = np.concatenate([sample[1] for sample in samples])[None]
+    if objective.task.n_scores > 1:
+        proba = np.concatenate([sample[2] for sample in samples])
         proba = np.ascontiguousarray(
             proba.T if objective.scores is None else proba.T[objective.scores]
         )
@@ -128,7 +131,7 @@ def _newton_step(
     if objective.fit_intercept:
         pooled = weights.sum(axis=0)
         common = np.flatnonzero(np.diff(X.indptr) > X.shape[0] / 2)
-        means[common] = X[:, common].T @ pooled / (pooled.sum() + 1e-300)
+        means[common] = (X.T @ pooled)[common] / (pooled.sum() + 1e-300)
     start = here.theta[part]
     start[-1] = 0
     end = start.copy()
