@@ -88,8 +88,6 @@ build/sanitize/built: setup.py $(SOURCES) | $(VENV)/group-build
 
 # ---- Other CPUs, from x86-64 Linux. Needs qemu-user, gcc-aarch64-linux-gnu and SIMDe. ----
 
-emulate: emulate-c emulate-python
-
 # tests/c/check.c is built once for each file in csrc/levels.
 programs = $(patsubst csrc/levels/%.c,build/check/$1/%,$(wildcard $(2:%=csrc/levels/%_*.c)))
 NATIVE := $(call programs,native,baseline avx2)
@@ -98,6 +96,14 @@ AARCH64 := $(call programs,aarch64,baseline)
 CHECKS := $(HEADERS) $(wildcard tests/c/*.[ch] tests/c/*/*.h)
 BUILD_CHECK = $(STRICT) -I. -DLEVEL='"$<"' $(if $(findstring counts,$*),-DCOUNTS) \
     $(if $(findstring avx2,$*),-DNEEDS_AVX2) tests/c/check.c -o $@ -lm
+
+ifeq ($(shell uname -m),x86_64)
+emulate: emulate-c emulate-python
+else
+emulate: $(call programs,native,baseline)
+	@echo "Other CPUs are emulated from x86-64 only. Checking this one."
+	set -e; for program in $^; do $$program; done
+endif
 
 emulate-c: $(NATIVE) $(SIMDE) $(AARCH64)
 	set -e; for program in $(NATIVE) $(SIMDE); do $$program; done
