@@ -21,9 +21,9 @@ static dense_tiles plan_tiles(const fl_matrix *X, fl_int n_vectors, uintptr_t *s
     if (tiles.staged) tiles.set.narrow = false, size = sizeof(real);
 
     fl_int row_bytes = most(d, 1) * size;
-    /* Rows of about a page or more come in quicker as several streams than as one. */
+    /* For one vector, rows of about a page come in quicker as several streams than as one. */
     tiles.set.adjacent = !tiles.staged && !tiles.by_column && !X->index &&
-                         X->row_stride == row_bytes && row_bytes < 3000;
+                         X->row_stride == row_bytes && (row_bytes < 3000 || n_vectors > 1);
     /* Memory streams well only in pieces of 2 KB or more. If such a tile would not stay in the
      * L3 cache, it is read twice anyway, so the pieces may as well be long. */
     if (tiles.by_column && tiles.staged)

@@ -69,7 +69,7 @@ static void curve_change(const double *q, double total, line_set classes, const 
                          double *out) {
     real change[FL_LIKELY];
     double mean = 0;
-    dot_lines(classes, WHOLE_TILE, u, 0, 1, change, 0);
+    dot_lines(&classes, WHOLE_TILE, u, 0, 1, change, 0);
     for (int m = 0; m < FL_LIKELY; m++) mean += q[m] * (out[m] = change[m] - change[0]);
     mean /= total;
     for (int m = 0; m < FL_LIKELY; m++) out[m] = q[m] * (out[m] - mean);

@@ -40,18 +40,19 @@ INLINE void survey_rows(const fl_survey *survey, line_set set, bool narrow, bool
     for (fl_int i = 0; i < set.n_lines; i += 4) {
         lookahead ahead = look_ahead(&set, i, 4, narrow);
         vec norm[4] = {{0}, {0}, {0}, {0}};
-#define STEP(j, n)                                                                          \
-    do {                                                                                    \
-        prefetch_at(ahead, j);                                                              \
-        vec centre = load(centres + j);                                                     \
-        moment_pair sums = {load(out + j), load(second + j)};                               \
-        UNROLL                                                                              \
-        for (int k = 0; k < 4; k++) {                                                       \
-            vec deviation = load_line(set.line[i + k], j, n, narrow) - centre;              \
-            add_deviation(deviation, splat(weights[i + k]), &sums);                         \
-            if (with_norms) norm[k] += capped_square(deviation, load(precisions + j), load(caps + j)); \
-        }                                                                                   \
-        store(out + j, sums.first), store(second + j, sums.second);                         \
+#define STEP(j, n)                                                                         \
+    do {                                                                                   \
+        prefetch_at(ahead, j);                                                             \
+        vec centre = load(centres + j);                                                    \
+        moment_pair sums = {load(out + j), load(second + j)};                              \
+        UNROLL                                                                             \
+        for (int k = 0; k < 4; k++) {                                                      \
+            vec deviation = load_line(set.line[i + k], j, n, narrow) - centre;             \
+            add_deviation(deviation, splat(weights[i + k]), &sums);                        \
+            if (with_norms)                                                                \
+                norm[k] += capped_square(deviation, load(precisions + j), load(caps + j)); \
+        }                                                                                  \
+        store(out + j, sums.first), store(second + j, sums.second);                        \
     } while (0)
         ALONG(set.length, STEP);
 #undef STEP
@@ -63,7 +64,8 @@ INLINE void survey_columns(const fl_survey *survey, line_set set, bool narrow, b
                            const real *weights, real *norms, real *restrict out) {
     memset(norms, 0, fl_padded(set.length) * sizeof *norms);
     for (fl_int column = 0; column < set.n_lines; column++) {
-        vec centre = splat(survey->centre[column]), cap = splat(with_norms ? survey->cap[column] : 0);
+        vec centre = splat(survey->centre[column]);
+        vec cap = splat(with_norms ? survey->cap[column] : 0);
         vec precision = splat(with_norms ? survey->precision[column] : 0);
         lookahead ahead = look_ahead(&set, column, 1, narrow);
         moment_pair sums = {{0}, {0}}, other = sums, swap; /* two chains hide the latency */
@@ -238,8 +240,12 @@ static int gram_chunk(const fl_gram *gram, fl_int first, fl_int last, void *scra
             line_set set = {.line = space.lines,
                             .n_lines = n,
                             .length = round_up(band + height, least(2 * LANES, FL_PAD))};
-            add_panel(&set, space.tile + band, 1, space.stride, height, sum + band * out_stride,
-                      out_stride);
+            line_sum job = {.factors = space.tile + band,
+                            .per_out = 1,
+                            .per_line = space.stride,
+                            .out = sum + band * out_stride,
+                            .out_stride = out_stride};
+            add_panel(&set, job, height);
         }
     }
     for (fl_int a = 0; FL_BITS == 32 && a < size; a++)

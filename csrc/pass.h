@@ -56,7 +56,7 @@ static int score_tile(workspace *work, fl_int first, fl_int n, prefetch_share sh
 #endif
     } else {
         fetch_tile(&work->dense, first, n);
-        (work->dense.by_column ? add_lines : dot_lines)(work->dense.set, share, pass->coef,
+        (work->dense.by_column ? add_lines : dot_lines)(&work->dense.set, share, pass->coef,
                                                         work->n_padded, k, scores, stride);
     }
     for (fl_int c = 0; c < k; c++) {
@@ -111,10 +111,10 @@ static void add_tile_gradient(workspace *work, fl_int first, fl_int n, double *g
                             gradient);
 #endif
     } else if (work->dense.by_column) {
-        dot_lines(work->dense.set, SECOND_HALF, work->scores, work->stride, k, work->partial,
+        dot_lines(&work->dense.set, SECOND_HALF, work->scores, work->stride, k, work->partial,
                   work->n_padded);
     } else {
-        add_lines(work->dense.set, SECOND_HALF, work->scores, work->stride, k, work->partial,
+        add_lines(&work->dense.set, SECOND_HALF, work->scores, work->stride, k, work->partial,
                   work->n_padded);
     }
     (void)first, (void)n, (void)gradient;

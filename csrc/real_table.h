@@ -5,6 +5,7 @@
 #include "stage.h"
 #include "losses.h"
 #include "elementwise.h"
+#include "lines.h"
 #include "products.h"
 #include "sparse.h"
 #include "dense.h"

@@ -32,6 +32,9 @@ PRAGMA(GCC target(FL_TARGET))
 /* Inlining turns constant arguments into specialised loops. */
 #define INLINE static inline __attribute__((always_inline, unused))
 #define UNROLL PRAGMA(GCC unroll 16)
+/* A hot loop needs a function to itself. Among many loops, GCC parks pointers in vector registers,
+ * and every load then queues behind the arithmetic. */
+#define APART static __attribute__((noinline, unused))
 
 #if FL_BITS == 32
 typedef float real;
@@ -44,6 +47,11 @@ typedef int64_t real_bits;
 #endif
 #define REAL_DTYPE BY_TYPE(FL_F32, FL_F64)
 #define LANES (FL_VECTOR_BYTES * 8 / FL_BITS)
+#if FL_VECTOR_BYTES == 64 || defined(__aarch64__)
+#define REGISTERS 32
+#else
+#define REGISTERS 16
+#endif
 
 #define VECTOR_OF(type) type __attribute__((vector_size(FL_VECTOR_BYTES)))
 typedef VECTOR_OF(real) vec;
@@ -167,11 +175,11 @@ INLINE void store_first(real *p, vec v, fl_int n) {
 
 /* Runs `step(j, n)` along a length, a vector at a time. The tail goes through the same code as
  * the body, where n is a constant. */
-#define ALONG(length, step)                                       \
-    do {                                                          \
-        fl_int j = 0;                                             \
-        for (; j + LANES <= (length); j += LANES) step(j, LANES); \
-        if (j < (length)) step(j, (length) - j);                  \
+#define ALONG(length, step)                                         \
+    do {                                                            \
+        fl_int j = 0, j_tail = (length) & -LANES;                   \
+        for (; j < j_tail; j += LANES) step(j, LANES);              \
+        if ((length) % LANES) step(j_tail, (length) & (LANES - 1)); \
     } while (0)
 
 /* load_first from float32 storage. */
@@ -227,18 +235,25 @@ INLINE void sum_four(const vec v[4], real *out) {
 #elif FL_VECTOR_BYTES == 32 && FL_BITS == 32
     __m256 sums = _mm256_hadd_ps(_mm256_hadd_ps(v[0], v[1]), _mm256_hadd_ps(v[2], v[3]));
     _mm_storeu_ps(out, _mm256_castps256_ps128(sums) + _mm256_extractf128_ps(sums, 1));
+#elif FL_VECTOR_BYTES == 64
+    /* Each step leaves half as many lanes for each sum, and the sums take the lanes in turn. */
+    vec ab = X86_REAL(unpacklo)(v[0], v[1]) + X86_REAL(unpackhi)(v[0], v[1]);
+    vec cd = X86_REAL(unpacklo)(v[2], v[3]) + X86_REAL(unpackhi)(v[2], v[3]);
+    union {
+        vec whole;
+        quad part[LANES / 4];
+    } all;
+#if FL_BITS == 32
+    all.whole = X86(shuffle_ps)(ab, cd, 0x44) + X86(shuffle_ps)(ab, cd, 0xee);
+    quad sums = (all.part[0] + all.part[1]) + (all.part[2] + all.part[3]);
 #else
-    quad q[4];
-    UNROLL
-    for (int i = 0; i < 4; i++) {
-        union {
-            vec whole;
-            quad part[LANES / 4];
-        } split = {v[i]};
-        q[i] = split.part[0];
-        UNROLL
-        for (int j = 1; j < LANES / 4; j++) q[i] += split.part[j];
-    }
+    all.whole =
+        SHUFFLE(ab, cd, 0, 1, 8, 9, 4, 5, 12, 13) + SHUFFLE(ab, cd, 2, 3, 10, 11, 6, 7, 14, 15);
+    quad sums = all.part[0] + all.part[1];
+#endif
+    memcpy(out, &sums, sizeof sums);
+#else
+    quad q[4] = {v[0], v[1], v[2], v[3]};
     transpose_quads(q);
     quad sums = (q[0] + q[1]) + (q[2] + q[3]);
     memcpy(out, &sums, sizeof sums);
