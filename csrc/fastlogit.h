@@ -185,8 +185,9 @@ typedef struct {
     /* Copies rows, dense or CSR, to lines `stride` apart. */
     int (*copy_rows)(const fl_matrix *X, fl_int first, fl_int last, void *out, fl_int stride);
     fl_int (*gram_scratch)(const fl_gram *gram);
-    /* Adds to the lower triangle of `out`, whose lines are fl_padded(n_kept + 1) apart. */
-    int (*gram)(const fl_gram *gram, fl_int first, fl_int last, void *scratch, double *out);
+    /* Adds to the lower triangle of `out`, which is in the table's type. Its lines are
+     * fl_padded(n_kept + 1) apart. */
+    int (*gram)(const fl_gram *gram, fl_int first, fl_int last, void *scratch, void *out);
     fl_int (*likely_scratch)(const fl_likely *likely);
     /* Adds to `out`, which is laid out like a direction. With none, each class gets its rows
      * times their curvatures. */

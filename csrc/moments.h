@@ -175,7 +175,7 @@ typedef struct {
     fl_int max_rows, stride;
     const char **lines;
     double *row;
-    real *tile, *partial;
+    real *tile;
 } gram_space;
 
 static gram_space plan_gram(const fl_gram *gram, uintptr_t *scratch) {
@@ -185,7 +185,6 @@ static gram_space plan_gram(const fl_gram *gram, uintptr_t *scratch) {
     space.lines = take(scratch, space.max_rows * sizeof(char *));
     space.row = take(scratch, size * sizeof(double));
     space.tile = take(scratch, space.max_rows * space.stride * sizeof(real));
-    if (FL_BITS == 32) space.partial = take(scratch, size * fl_padded(size) * sizeof(real));
     return space;
 }
 
@@ -213,7 +212,7 @@ static void standardise_row(const fl_gram *gram, fl_int position, double *buffer
     out[X->n_cols] = root;
 }
 
-static int gram_chunk(const fl_gram *gram, fl_int first, fl_int last, void *scratch, double *out) {
+static int gram_chunk(const fl_gram *gram, fl_int first, fl_int last, void *scratch, void *out) {
     uintptr_t cursor = (uintptr_t)scratch;
     gram_space space = plan_gram(gram, &cursor);
 #if FL_BITS == 64
@@ -226,7 +225,6 @@ static int gram_chunk(const fl_gram *gram, fl_int first, fl_int last, void *scra
     if (gram->X.indptr) return 0;
 #endif
     fl_int size = gram->n_kept + 1, out_stride = fl_padded(size);
-    real *sum = BY_TYPE(memset(space.partial, 0, size * out_stride * sizeof(real)), out);
     memset(space.tile, 0, space.max_rows * space.stride * sizeof(real));
     for (fl_int n; first < last; first += n) {
         n = least(space.max_rows, last - first);
@@ -243,12 +241,10 @@ static int gram_chunk(const fl_gram *gram, fl_int first, fl_int last, void *scra
             line_sum job = {.factors = space.tile + band,
                             .per_out = 1,
                             .per_line = space.stride,
-                            .out = sum + band * out_stride,
+                            .out = (real *)out + band * out_stride,
                             .out_stride = out_stride};
             add_panel(&set, job, height);
         }
     }
-    for (fl_int a = 0; FL_BITS == 32 && a < size; a++)
-        for (fl_int b = 0; b <= a; b++) out[a * out_stride + b] += sum[a * out_stride + b];
     return 0;
 }

@@ -112,7 +112,7 @@ static void check_gram(const example *e) {
     FOR(j, d) position[j] = j;
     fl_gram gram = {.X = e->X, .weights = RANDOM(double, n, 0, 2), .n_kept = d, .position = position,
                     .centre = RANDOM(double, d, -0.5, 0.5), .scale = RANDOM(double, d, 0.5, 1)};
-    double *out = ZEROS(double, (d + 1) * stride);
+    real *out = ZEROS(real, (d + 1) * stride);
     EQUAL(FL_TABLE.gram(&gram, 0, n, SCRATCH(FL_TABLE.gram_scratch(&gram)), out), 0);
     FOR(a, d + 1) FOR(b, a + 1) {
         double wanted = 0;

@@ -132,7 +132,7 @@ cdef extern from "fastlogit.h" nogil:
         bint (*sound_rows)(const fl_matrix *, fl_int, fl_int) noexcept nogil
         int (*copy_rows)(const fl_matrix *, fl_int, fl_int, void *, fl_int) noexcept nogil
         fl_int (*gram_scratch)(const fl_gram *) noexcept nogil
-        int (*gram)(const fl_gram *, fl_int, fl_int, void *, double *) noexcept nogil
+        int (*gram)(const fl_gram *, fl_int, fl_int, void *, void *) noexcept nogil
         fl_int (*likely_scratch)(const fl_likely *) noexcept nogil
         void (*likely_product)(const fl_likely *, fl_int, fl_int, void *, double *) noexcept nogil
         void (*sum_chances)(const fl_chances *, fl_int, fl_int, double *) noexcept nogil

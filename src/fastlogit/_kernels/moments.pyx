@@ -1,4 +1,5 @@
 """Weighted moments of X: of each column, and of all pairs on a sample of the rows."""
+cimport cython
 cimport numpy as cnp
 from libc.stdint cimport int32_t, int64_t, uint8_t
 from libc.string cimport memcpy, memset
@@ -21,9 +22,11 @@ cnp.import_array()
 
 N_LIKELY = FL_LIKELY
 
+cdef enum:
+    BAND = 16
+
 cdef struct Job:
     fl_survey survey
-    fl_gram gram
     fl_likely likely
     const fl_real_kernels *kernels
     fl_int n_rows, n_chunks, size
@@ -39,8 +42,6 @@ cdef int moment_chunk(void *pointer, fl_int chunk, char *scratch) noexcept nogil
     if job.likely.drawn:
         job.kernels.likely_product(&job.likely, first, last, scratch, out)
         return 0
-    if job.gram.n_kept:
-        return job.kernels.gram(&job.gram, first, last, scratch, out)
     return job.kernels.survey(&job.survey, first, last, scratch, out)
 
 
@@ -95,29 +96,71 @@ def survey(Matrix X not None, weights, centre, precision=None, cap=None, norms=N
     return None, sums[0, :d], sums[1, :d]
 
 
+cdef struct Gram:
+    fl_gram problem
+    bint float32
+    fl_int n_chunks, size, part_bytes
+    char *parts  # a lower triangle for each chunk, in the type of the arithmetic
+    double *square
+
+
+cdef int gram_chunk(void *pointer, fl_int chunk, char *scratch) noexcept nogil:
+    cdef Gram *job = <Gram *>pointer
+    cdef fl_int n = job.problem.X.n_rows
+    return reals(job.float32).gram(
+        &job.problem, boundary(n, job.n_chunks, chunk), boundary(n, job.n_chunks, chunk + 1),
+        scratch, memset(job.parts + chunk * job.part_bytes, 0, job.part_bytes))
+
+
+cdef inline void add_line(double *total, const cython.floating *line, fl_int n) noexcept nogil:
+    cdef fl_int j
+    for j in range(n):
+        total[j] += line[j]
+
+
+cdef int fill_band(void *pointer, fl_int band, char *_scratch) noexcept nogil:
+    """Add up BAND lines of the chunks' triangles, and mirror them."""
+    cdef Gram *job = <Gram *>pointer
+    cdef fl_int size = job.size, width = fl_padded(size), first = band * BAND, a, b, chunk
+    cdef fl_int last = min(size, first + BAND)
+    cdef const char *part
+    for a in range(first, last):
+        memset(job.square + a * size, 0, (a + 1) * sizeof(double))
+        for chunk in range(job.n_chunks):
+            part = job.parts + chunk * job.part_bytes
+            if job.float32:
+                add_line(job.square + a * size, <float *>part + a * width, a + 1)
+            else:
+                add_line(job.square + a * size, <double *>part + a * width, a + 1)
+    for b in range(last):
+        for a in range(max(first, b + 1), last):
+            job.square[b * size + a] = job.square[a * size + b]
+    return 0
+
+
 def gram(Matrix X not None, weights, centre, scale, position, bint float32):
     """sum(weight * u u'), where u is (x - centre) * scale followed by a 1: see fl_gram."""
-    cdef Job job
-    cdef fl_int n = X.view.n_rows, m = len(centre), size = m + 1, width = fl_padded(size), a, b
+    cdef Gram job
+    cdef fl_int n = X.view.n_rows, m = len(centre), size = m + 1
     cdef bint sparse = X.view.indptr != NULL
     if m < 1 or (position is None) == sparse or (m != X.view.n_cols and not sparse):
         raise ValueError("Dense rows keep every column, and CSR rows need their positions.")
-    memset(&job, 0, sizeof(Job))
-    job.gram = fl_gram(
+    job.problem = fl_gram(
         X.view, <double *>address(weights, cnp.NPY_DOUBLE, n), m,
         <int32_t *>address(position, cnp.NPY_INT32, X.view.n_cols),
         <double *>address(centre, cnp.NPY_DOUBLE, m), <double *>address(scale, cnp.NPY_DOUBLE, m))
     cdef double per_row = min(<double>m, X.n_values() / max(n, 1))
     cdef double work = n * per_row * (per_row * (8 if sparse else 0.5 if float32 else 1) + 16)
-    job.kernels, job.n_rows = reals(float32 and not sparse), n
+    job.float32, job.size = float32 and not sparse, size
+    job.part_bytes = size * fl_padded(size) * (4 if job.float32 else 8)
     job.n_chunks = chunks_for(
         work, max(2, min(work / (256.0 * size * size), 2.0**24 / size / size)))
     cdef cnp.ndarray out = empty(size, size, cnp.NPY_DOUBLE)
-    _alive = sum_chunks(&job, size, width, work, job.kernels.gram_scratch(&job.gram))
-    cdef double *square = <double *>out.data
-    for a in range(size):
-        for b in range(a + 1):
-            square[a * size + b] = square[b * size + a] = job.parts[a * width + b]
+    cdef cnp.ndarray parts = empty(1, job.n_chunks * job.part_bytes + 64, cnp.NPY_UINT8)
+    job.parts, job.square = parts.data + (-<size_t>parts.data) % 64, <double *>out.data
+    raise_faults(run(gram_chunk, &job, job.n_chunks, work,
+                     reals(job.float32).gram_scratch(&job.problem)))
+    run(fill_band, &job, (size + BAND - 1) // BAND, (job.n_chunks + 4.0) * job.part_bytes, 0)
     return out
 
 
