@@ -190,4 +190,23 @@ static double add_and_dot(double *y, double a, const double *x, const double *z,
     }
     return sum_lanes((sum[0] + sum[1]) + (sum[2] + sum[3]));
 }
+
+static void add_product(double *y, double a, const double *x, const double *scales, fl_int n) {
+#define STEP(j, n)                                                                                 \
+    store_first(                                                                                   \
+        y + j, mul_add(a * load_first(x + j, n), load_first(scales + j, n), load_first(y + j, n)), \
+        n)
+    ALONG(n, STEP);
+#undef STEP
+}
+
+static double sum_product(const double *x, const double *scales, const double *z, fl_int n) {
+    vec sum = {0}, other = {0}, swap; /* two chains hide the latency */
+#define STEP(j, n)                                                                                \
+    (swap = mul_add(load_first(x + j, n) * load_first(scales + j, n), load_first(z + j, n), sum), \
+     sum = other, other = swap)
+    ALONG(n, STEP);
+#undef STEP
+    return sum_lanes(sum + other);
+}
 #endif

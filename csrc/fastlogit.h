@@ -213,6 +213,9 @@ typedef struct {
     /* Stores the sum, the least and the greatest; the sum is NaN if any value is. */
     void (*summarise)(const fl_column *values, fl_int first, fl_int last, double out[3]);
     double (*add_and_dot)(double *y, double a, const double *x, const double *z, fl_int n);
+    /* y += a * x * scales, and the sum of x * scales * z. */
+    void (*add_product)(double *y, double a, const double *x, const double *scales, fl_int n);
+    double (*sum_product)(const double *x, const double *scales, const double *z, fl_int n);
     void (*adaptive_coef)(const fl_coordinates *state, fl_int n, double l1, double l2, double now,
                           double lean);
     void (*adaptive_step)(const fl_coordinates *state, fl_int n, double gain, double caution,

@@ -88,6 +88,11 @@ static void check_sums(fl_int n) {
     NEAR(out[0], sum, n), EQUAL(out[1], low), EQUAL(out[2], high);
     NEAR(FL_TABLE.add_and_dot(y, 3, x, z, n), dot, n);
     FOR(i, n) EQUAL(y[i], 3 * x[i]);
+    double cubic = 0;
+    FOR(i, n) cubic += x[i] * y[i] * z[i];
+    NEAR(FL_TABLE.sum_product(x, y, z, n), cubic, n);
+    FL_TABLE.add_product(y, 2, x, z, n);
+    FOR(i, n) NEAR(y[i], 3 * x[i] + 2 * x[i] * z[i], 1);
 }
 
 static double plain_shrink(double x, double amount) { return copysign(fmax(0, fabs(x) - amount), x); }

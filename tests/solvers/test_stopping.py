@@ -12,7 +12,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 from fastlogit import LogisticRegression, LogisticRegressionCV
 from fastlogit.rows.block import Block
-from fastlogit.solvers import descent, exact, working_set
+from fastlogit.solvers import column_model, descent, exact
 from fastlogit.solvers.columns import Surveyor
 from fastlogit.solvers.costs import Costs, Rung
 
@@ -48,11 +48,11 @@ def test_l1(seed, l1_ratio):
     assert_within_tol(hard_problem(seed, 2_000), l1_ratio=l1_ratio)
 
 
-@pytest.mark.parametrize("filled", [0, working_set.MAX_FILLED], ids=["by column", "by matrix"])
+@pytest.mark.parametrize("filled", [0, column_model.MAX_FILLED], ids=["by column", "by matrix"])
 @pytest.mark.parametrize("n_classes", [2, 3])
 @pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
 def test_working_set_finds_the_zeros_of_the_whole_hessian(form, n_classes, filled, monkeypatch):
-    monkeypatch.setattr(working_set, "MAX_FILLED", filled)
+    monkeypatch.setattr(column_model, "MAX_FILLED", filled)
     rng = np.random.default_rng(0)
     X = rng.lognormal(size=(600, 40)) * (rng.random((600, 40)) < rng.random(40))
     y = (X[:, :n_classes] + rng.gumbel(size=(600, n_classes))).argmax(axis=1)

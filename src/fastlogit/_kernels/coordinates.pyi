@@ -11,7 +11,8 @@ def descend_matrix(
 ) -> bool: ...
 def descend_columns(
     X: Any,
-    means: NDArray[Any],
+    filled: NDArray[Any],
+    full: NDArray[Any],
     weights: NDArray[Any],
     proba: NDArray[Any] | None,
     gradient: NDArray[Any],

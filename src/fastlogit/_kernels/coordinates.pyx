@@ -60,10 +60,11 @@ cdef inline double dot_column(Column column, const double *vector) noexcept nogi
 cdef inline double dot_column_with(Column column, const double *first,
                                    const double *second) noexcept nogil:
     cdef double total = 0
-    cdef fl_int i, row
+    cdef fl_int i
+    if column.rows == NULL:
+        return reals(False).sum_product(column.values, first, second, column.n)
     for i in range(column.n):
-        row = column.rows[i] if column.rows else i
-        total += column.values[i] * first[row] * second[row]
+        total += column.values[i] * first[column.rows[i]] * second[column.rows[i]]
     return total
 
 
@@ -71,41 +72,41 @@ cdef inline void add_column(Column column, double factor, const double *scales,
                             double *vector) noexcept nogil:
     cdef fl_int i
     if column.rows == NULL:
-        for i in range(column.n):
-            vector[i] += factor * column.values[i] * scales[i]
+        reals(False).add_product(vector, factor, column.values, scales, column.n)
     else:
         for i in range(column.n):
             vector[column.rows[i]] += factor * column.values[i] * scales[column.rows[i]]
 
 
-cdef double column_curvature(Column column, const double *weights,
-                             const double *proba) noexcept nogil:
+cdef double column_curvature(Column column, const double *curvatures) noexcept nogil:
     cdef double total = 0
-    cdef fl_int i, row
+    cdef fl_int i
+    if column.rows == NULL:
+        return reals(False).sum_product(column.values, curvatures, column.values, column.n)
     for i in range(column.n):
-        row = column.rows[i] if column.rows else i
-        total += (column.values[i] * column.values[i] * weights[row]
-                  * (1 - proba[row] if proba else 1))
+        total += column.values[i] * curvatures[column.rows[i]] * column.values[i]
     return total
 
 
-def descend_columns(X, means, const double[:, ::1] weights, const double[:, ::1] proba,
-                    const double[:, ::1] gradient, double[:, ::1] x, double l1,
-                    const double[:, ::1] ridges, bint fit_intercept, double tol, double enough,
-                    fl_int max_sweeps):
-    """Update x, which has a line for each column of the CSC matrix X - means, then the intercepts.
+def descend_columns(X, filled, const double[:, ::1] full, const double[:, ::1] weights,
+                    const double[:, ::1] proba, const double[:, ::1] gradient,
+                    double[:, ::1] x, double l1, const double[:, ::1] ridges, bint fit_intercept,
+                    double tol, double enough, fl_int max_sweeps):
+    """Update x, which has a line for each column of the CSC matrix X, then the intercepts.
 
+    The lines of `full` take the place of the columns in `filled`.
     Stops when a sweep gains under `tol` of what the sweeps so far have, or under `enough`,
     going by the trend of all that later sweeps would gain.
     """
     cdef fl_int n = X.shape[0], m = X.shape[1], k = x.shape[1], i, j, c, sweep = 0
     if n > INT32_MAX:
         raise ValueError(f"Coordinate descent takes fewer than 2^31 rows, but X has {n}.")
-    filled = np.flatnonzero(means)
-    cdef const double[:, ::1] full = np.vstack(
-        [X[:, filled].toarray().T - means[filled, None], np.ones(n)]).copy()
-    cdef int64_t[::1] line = np.full(m + 1, -1, np.int64)
-    line.base[np.append(filled, m)] = np.arange(len(filled) + 1)
+    if full.shape[0] != len(filled) or full.shape[1] != n:
+        raise ValueError(f"Expected {len(filled)} lines of {n} values.")
+    cdef const double[::1] ones = np.ones(n)
+    cdef const double[:, ::1] by_row = weights if proba is None else weights * np.subtract(1, proba)
+    cdef int64_t[::1] line = np.full(m, -1, np.int64)
+    line.base[filled] = np.arange(len(filled))
     cdef const int64_t[::1] indptr = X.indptr.astype(np.int64)
     cdef const int32_t[::1] rows = X.indices.astype(np.int32, copy=False)
     cdef const double[::1] values = X.data.astype(np.float64, copy=False)
@@ -126,7 +127,9 @@ def descend_columns(X, means, const double[:, ::1] weights, const double[:, ::1]
         with nogil:
             for i in range(order.shape[0]):
                 j = order[i]
-                if line[j] >= 0:
+                if j == m:
+                    column = Column(n, NULL, &ones[0])
+                elif line[j] >= 0:
                     column = Column(n, NULL, &full[line[j], 0])
                 else:
                     column = Column(indptr[j + 1] - indptr[j], &rows[indptr[j]], &values[indptr[j]])
@@ -141,8 +144,7 @@ def descend_columns(X, means, const double[:, ::1] weights, const double[:, ::1]
                     if x[j, c] == 0 and fabs(slope) <= (l1 if j < m else 0):
                         continue
                     if curvature[j, c] == 0:
-                        curvature[j, c] = 1e-280 + ridge + column_curvature(
-                            column, &weights[c, 0], &proba[c, 0] if coupled else NULL)
+                        curvature[j, c] = 1e-280 + ridge + column_curvature(column, &by_row[c, 0])
                     new = best_value(x[j, c], slope, curvature[j, c] / (1.5 if sweep > 3 else 1),
                                      l1 if j < m else 0)
                     change, x[j, c] = new - x[j, c], new

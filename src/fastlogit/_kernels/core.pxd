@@ -147,6 +147,8 @@ cdef extern from "fastlogit.h" nogil:
         void (*summarise)(const fl_column *, fl_int, fl_int, double *) noexcept nogil
         double (*add_and_dot)(double *, double, const double *, const double *,
                               fl_int) noexcept nogil
+        void (*add_product)(double *, double, const double *, const double *, fl_int) noexcept nogil
+        double (*sum_product)(const double *, const double *, const double *, fl_int) noexcept nogil
         void (*adaptive_coef)(const fl_coordinates *, fl_int, double, double, double,
                               double) noexcept nogil
         void (*adaptive_step)(const fl_coordinates *, fl_int, double, double,

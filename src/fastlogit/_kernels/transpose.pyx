@@ -1,10 +1,10 @@
-"""Some columns of some CSR rows, as CSC."""
+"""Some columns of some rows, with each column's values side by side."""
 import numpy as np
 
 cimport numpy as cnp
 from libc.stdint cimport int32_t, int64_t
 
-from fastlogit._kernels.arrays cimport Matrix, raise_faults
+from fastlogit._kernels.arrays cimport Matrix, address, empty, raise_faults
 from fastlogit._kernels.core cimport FL_BROKEN_CSR, FL_F32, fl_int, fl_integer_at, fl_matrix
 from fastlogit._kernels.runtime cimport boundary, chunks_for, reals, run
 
@@ -63,3 +63,41 @@ def gather_columns(Matrix X not None, columns):
     job.rows, job.values = <int32_t *>rows.data, <double *>values.data
     raise_faults(run(visit_chunk, &job, job.n_chunks, X.work(1), 0))
     return values[:indptr[job.n_kept]], rows[:indptr[job.n_kept]], indptr
+
+
+cdef enum:
+    TILE = 16  # rows that are copied whole, and then dealt out to the columns
+
+cdef struct DenseJob:
+    fl_matrix *X
+    const int64_t *columns
+    fl_int n_kept, n_chunks
+    double *lines
+
+
+cdef int deal_chunk(void *pointer, fl_int chunk, char *scratch) noexcept nogil:
+    cdef DenseJob job = (<DenseJob *>pointer)[0]
+    cdef fl_int n = job.X.n_rows, d = job.X.n_cols, first = boundary(n, job.n_chunks, chunk)
+    cdef fl_int last = boundary(n, job.n_chunks, chunk + 1), height, i, j
+    while first < last:
+        height = min(<fl_int>TILE, last - first)
+        reals(False).copy_rows(job.X, first, first + height, scratch, d)
+        for j in range(job.n_kept):
+            for i in range(height):
+                job.lines[j * n + first + i] = (<double *>scratch)[i * d + job.columns[j]]
+        first += height
+    return 0
+
+
+def gather_lines(Matrix X not None, columns):
+    """A line of float64 for each of the given columns of dense rows."""
+    cdef fl_int n = X.view.n_rows, d = X.view.n_cols
+    if X.view.indptr != NULL:
+        raise ValueError("Expected dense rows.")
+    cdef cnp.ndarray kept = np.arange(d, dtype=np.int64)[columns]
+    cdef cnp.ndarray lines = empty(len(kept), n, cnp.NPY_DOUBLE)
+    cdef double work = X.work(1) + 32.0 * n * len(kept)
+    cdef DenseJob job = DenseJob(&X.view, <int64_t *>address(kept, cnp.NPY_INT64, 0), len(kept),
+                                 chunks_for(work, n / 64), <double *>lines.data)
+    run(deal_chunk, &job, job.n_chunks, work, min(<fl_int>TILE, n) * d * sizeof(double))
+    return lines

@@ -8,13 +8,14 @@ from scipy.sparse import csc_array
 
 from fastlogit._kernels import moments, passes
 from fastlogit._kernels.passes import Link
-from fastlogit._kernels.transpose import gather_columns
+from fastlogit._kernels.transpose import gather_columns, gather_lines
 from fastlogit.rows.block import Block
 from fastlogit.rows.interface import Task
 from fastlogit.rows.requests import Array, Frame, Metric, Position
 
 MIN_SAMPLE = 8  # rows to aim for, however small the share
 FEW = 1 / 16  # a share of the rows that may be copied
+FAINT = 1 / 3  # of the mean curvature
 FADING = 0.3  # a change of score that can take a quarter of a row's curvature away
 
 
@@ -51,19 +52,26 @@ def likely_product(
     return moments.likely_product(block.matrix, drawn, k, direction, *frame[:2], frame.float32)
 
 
+def n_telling(block: Block, position: Position) -> float:
+    """The size of a sample that is sure to hold every row whose curvature is not FAINT."""
+    curvature = block.kept(position).curvature.sum(axis=0, dtype=np.float64)
+    faint = FAINT * curvature.sum() / max(1, len(curvature))
+    return float(np.minimum(curvature, faint).sum() / faint) if faint > 0 else len(curvature)
+
+
 def gather(
     block: Block, position: Position, metric: Metric, share: float, columns: Array
 ) -> list[tuple[Any, Array, Array | None]]:
-    """Some columns of a share of the rows, as CSC, with the rows' weights and probabilities.
+    """Some columns of a share of the rows, with the rows' weights and probabilities.
 
-    A binary task has its curvature in the weights instead.
+    The columns are CSC, or dense in Fortran order. A binary task has its curvature in the weights
+    instead.
     """
     rows, curvature, boosts = _sample(block, position, None, metric, share)
     if rows.matrix.sparse:
         X = csc_array(gather_columns(rows.matrix, columns), (len(boosts), len(columns)))
     else:
-        X = rows.X[:, columns] if rows.index is None else rows.X[np.ix_(rows.index, columns)]
-        X = csc_array(X.astype(np.float64))
+        X = gather_lines(rows.matrix, columns).T
     if position.task.n_scores == 1:
         return [(X, curvature * boosts, None)]
     return [(X, _boosted(rows, position.task, boosts), _probabilities(rows, position.point))]
