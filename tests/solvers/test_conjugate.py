@@ -84,5 +84,5 @@ def test_dask_and_a_path_of_penalties_reach_the_same_optimum(likely):
 
 def test_a_thousand_classes_take_these_steps_only_under_a_penalty():
     layout = Block(np.broadcast_to(np.float32(0), (50_000, 512)), [], []).layout
-    assert Costs(layout, 512, 1000).ladder(True)[-1] == Rung.LIKELY
-    assert Costs(layout, 512, 1000).ladder(False)[-1] == Rung.SHARED
+    assert Costs(layout, 512, 1000, False).ladder(True)[-1] == Rung.LIKELY
+    assert Costs(layout, 512, 1000, False).ladder(False)[-1] == Rung.SHARED

@@ -88,6 +88,28 @@ cdef class Factor:
                 values[j * k + c] = self.get(work, c * n + j) * largest * scale[c * n + j]
         return out
 
+    def drop(self, fl_int j):
+        """Cut coordinate j off from the others, in O(size^2): `solve` then treats it apart.
+
+        Rotations fold its column into those after it (Gill, Golub, Murray and Saunders, 1974).
+        """
+        cdef fl_int size = self.size, a, b
+        if self.float32 or not 0 <= j < size:
+            raise ValueError(f"Expected a float64 factor, and a coordinate below {size}.")
+        cdef double *lower = <double *>self.lower.data  # column after column
+        cdef double *loose = lower + j * size
+        cdef double *column
+        cdef double length, cosine, sine
+        for a in range(j + 1, size):
+            column = lower + a * size
+            length = sqrt(column[a] * column[a] + loose[a] * loose[a])
+            cosine, sine = column[a] / length, loose[a] / length
+            for b in range(a, size):
+                column[b], loose[b] = (cosine * column[b] + sine * loose[b],
+                                       cosine * loose[b] - sine * column[b])
+        for a in range(size):
+            loose[a] = lower[a * size + j] = a == j
+
     def solve_unit(self, right):
         """The inverse of `unit` times a matrix."""
         largest = abs(right).max() + TINY

@@ -4,19 +4,22 @@ Coordinate descent needs no Hessian. It crawls on correlated columns, so if they
 their Hessian is formed after all.
 """
 
+import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
 
+from fastlogit._kernels import moments
+from fastlogit._kernels.arrays import Matrix
 from fastlogit._kernels.centring import centred, uncentre
 from fastlogit._kernels.cholesky import TINY
 from fastlogit._kernels.coordinates import descend_columns
 from fastlogit.objective import Array, Evaluation, Objective
 from fastlogit.rows import sampling
 from fastlogit.solvers.columns import Columns
-from fastlogit.solvers.proximal import MAX_PROXIMAL, balance, minimise_model
+from fastlogit.solvers.proximal import MAX_HESSIAN, MAX_PROXIMAL, balance, minimise_model
 
 MAX_FILLED = 2**23  # values of a sample, times the scores, that may be made dense
 MIN_DENSITY = 0.1  # below which a dense sample is quicker to use as a sparse one
@@ -76,8 +79,7 @@ def newton_step(
     ridges = excess * np.append(reach, 1)[:, None] / 3
     ridges[:-1] += l2
     model = weights, proba, gradient, end, l1, ridges, objective.fit_intercept
-    few = end.size <= (MAX_PROXIMAL if effort > 1 else MAX_PROXIMAL // 8)
-    if exact := few and len(pooled) * end.size <= MAX_FILLED:
+    if exact := _is_worth_a_hessian(sample, end.shape, effort > 1):
         _solve_model(sample, *model)
     else:
         descend_columns(*sample, *model, 1e-2 / effort**2, enough, int(200 * effort))
@@ -107,6 +109,37 @@ def _centre(parts: Sequence[Any], shares: Array) -> tuple[Sample, Array]:
     return Sample(X, filled, full), means
 
 
+def _is_worth_a_hessian(sample: Sample, shape: tuple[int, ...], crawling: bool) -> bool:
+    size, (n_rows, n_columns) = math.prod(shape), sample.X.shape
+    if not n_columns:
+        return False
+    if (
+        crawling and shape[1] == 1 and len(sample.filled) == n_columns
+    ):  # it costs a few dozen sweeps
+        return size <= MAX_HESSIAN
+    return size <= MAX_PROXIMAL // (1 if crawling else 8) and n_rows * size <= MAX_FILLED
+
+
+def _hessian(sample: Sample, weights: Array, proba: Array | None, fit_intercept: bool) -> Array:
+    """Of the loss, score after score."""
+    n_rows, n_columns = sample.X.shape
+    lines = sample.full
+    if len(lines) < n_columns:
+        lines = sample.X.toarray().T
+        lines[sample.filled] = sample.full
+    k, rows, frame = len(weights), Matrix(lines.T), (np.zeros(n_columns), np.ones(n_columns))
+    hessian = np.empty((k, n_columns + 1, k, n_columns + 1))
+    if proba is not None:
+        lines = np.vstack([lines, np.ones(n_rows)])
+        left, right = ((side[:, None] * lines).reshape(-1, n_rows) for side in (weights, proba))
+        hessian, weights = (-left @ right.T).reshape(hessian.shape), weights * (1 - proba)
+    for score in range(k):
+        hessian[score, :, score] = moments.gram(rows, weights[score], *frame, None, False)
+    if not fit_intercept:
+        hessian[:, -1] = hessian[..., -1] = 0
+    return hessian.reshape(k * (n_columns + 1), -1)
+
+
 def _solve_model(
     sample: Sample,
     weights: Array,
@@ -118,21 +151,15 @@ def _solve_model(
     fit_intercept: bool,
 ) -> None:
     """Do what `descend_columns` does, through the whole Hessian."""
-    lines = np.vstack([sample.X.toarray().T, np.full(weights.shape[1], float(fit_intercept))])
-    lines[sample.filled] = sample.full
-    size, k = x.shape
-    hessian = np.empty((k, size, k, size))
-    if proba is not None:
-        left, right = ((side[:, None] * lines).reshape(x.size, -1) for side in (weights, proba))
-        hessian, weights = (-left @ right.T).reshape(hessian.shape), weights * (1 - proba)
-    for score in range(k):
-        hessian[score, :, score] = (weights[score] * lines) @ lines.T
-    hessian = hessian.reshape(x.size, -1) + np.diag(ridges.ravel("F") + TINY)
+    hessian = _hessian(sample, weights, proba, fit_intercept)
+    hessian.ravel()[:: x.size + 1] += ridges.ravel("F") + TINY
     penalties = np.full(x.shape, l1)
     penalties[-1] = 0
     unit = hessian.diagonal() ** -0.5
+    hessian *= unit
+    hessian *= unit[:, None]
     found = minimise_model(
-        hessian * unit * unit[:, None],
+        hessian,
         gradient.ravel("F") * unit,
         x.ravel("F") / unit,
         penalties.ravel("F") * unit,

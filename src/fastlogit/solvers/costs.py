@@ -26,9 +26,9 @@ class Rung(IntEnum):
 
 
 class Costs:
-    """For a problem with d varying columns and k scores."""
+    """For a problem with d varying columns and k scores. A `proximal` step solves an L1 model."""
 
-    def __init__(self, layout: Layout, d: int, k: int) -> None:
+    def __init__(self, layout: Layout, d: int, k: int, proximal: bool) -> None:
         self.layout, self.d, self.k = layout, d, k
         if layout.sparse:
             per_value = (12 + 5 * k) * 1e-4
@@ -39,6 +39,7 @@ class Costs:
             + layout.latency
             + layout.n_values * per_value
             + (0.002 * layout.n_rows + 0.015 * d) * k
+            + 0.03 * (d * k) ** 2 * proximal
         )
         self.survey = (
             60

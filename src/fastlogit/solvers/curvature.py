@@ -22,7 +22,7 @@ class Curvature:
 
     def __init__(self, objective: Objective, columns: Columns, shape: tuple[int, ...]) -> None:
         self.objective, self.hessians = objective, Hessians(objective, columns)
-        self.costs = Costs(objective.rows.layout, shape[0] - 1, shape[1])
+        self.costs = Costs(objective.rows.layout, shape[0] - 1, shape[1], objective.penalty.l1 > 0)
         ladder = self.costs.ladder(objective.penalty.l2 > 0)
         self.above = {rung: self.costs.hessian(rung) for rung in ladder}
         self._theta: Any = None

@@ -118,17 +118,22 @@ class Solver:
         for start in starts:
             start[-1] *= self.fit_intercept
             level(start[-1:] if l1 else start)
-        if l1 and origin.size > MAX_PROXIMAL:
+        wide = not small and len(origin) > max(200, layout.n_rows / 2)  # most coefficients are 0
+        values: list[float] = []
+        if l1 and (origin.size > MAX_PROXIMAL or wide):
             here = yield from best_start(objective, starts, origin, null.value)
             result = yield from working_set.minimise(
                 objective, columns, here, self.tol, budget, self.report
             )
-            return result._replace(theta=objective.expand(result.theta)), None
+            if result.stop != Stop.ITERATIONS or len(result.values) >= budget:
+                return result._replace(theta=objective.expand(result.theta)), None
+            starts, values = [result.theta], result.values
         if not (starts or small):
             starts = yield from self._thinning.start(objective, columns, origin, null.rarest)
         descent = Descent(objective, columns, origin.shape, null.value)
         here = yield from best_start(objective, starts, origin, null.value)
-        return (yield from self._minimise(descent, here, budget)), descent
+        result = yield from self._minimise(descent, here, budget - len(values))
+        return result._replace(values=values + result.values), descent
 
     def _minimise(self, descent: Descent, here: Evaluation, budget: int) -> Steps[Result]:
         aim = min(self.tol, POLISHED) if self._is_small(here.theta) else self.tol

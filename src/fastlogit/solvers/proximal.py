@@ -13,7 +13,8 @@ from fastlogit._kernels.vectors import dot
 from fastlogit.objective import Array, Evaluation, Penalty
 from fastlogit.solvers.curvature import Curvature
 
-MAX_PROXIMAL = 1200  # parameters up to which the whole Hessian is affordable
+MAX_PROXIMAL = 1200  # parameters up to which the whole Hessian is the first choice
+MAX_HESSIAN = 4200  # and up to which it is affordable
 
 
 class ProximalNewton:
@@ -81,32 +82,37 @@ def minimise_model(hessian: Array, gradient: Array, start: Array, weights: Array
     """Minimise gradient @ d + d @ hessian @ d / 2 + weights @ |x|, where d = x - start."""
     x, slope = start.copy(), gradient.copy()
     for _ in range(30 + len(x)):
-        if descend_matrix(hessian, slope, x, weights, 30 + len(x) // 4):
+        if descend_matrix(hessian, slope, x, weights, 30):
             break
-        # Coordinate descent would put back a coefficient that has just left, so it waits until the
-        # face of the others has its minimum inside.
-        while _step_on_face(hessian, slope, x, weights):
-            pass
+        _minimise_on_face(hessian, slope, x, weights)
         if np.all((np.abs(slope) <= weights * (1 + 1e-9)) | (x != 0) | (weights == 0)):
             break
     return x
 
 
-def _step_on_face(hessian: Array, slope: Array, x: Array, weights: Array) -> bool:
-    """Move x and its slope towards the minimum with the present zeros and signs, in place.
+def _minimise_on_face(hessian: Array, slope: Array, x: Array, weights: Array) -> None:
+    """Move x and its slope, in place, to the minimum with the present zeros and signs.
 
-    Returns whether the step was cut short by a coefficient that reached 0.
+    A coefficient that reaches 0 on the way stays there. Coordinate descent would put it back.
     """
     free = np.flatnonzero((x != 0) | (weights == 0))
     if not free.size:
-        return False
-    face = Factor(hessian[np.ix_(free, free)], None, None, False)
-    move = -face.solve(slope[free] + weights[free] * np.sign(x[free]))
-    crossing = np.flatnonzero((weights[free] > 0) & ((x[free] + move) * x[free] < 0))
-    if crossing.size:
-        first = crossing[np.argmax(move[crossing] / -x[free[crossing]])]
-        move *= -x[free[first]] / move[first]
-        move[first] = -x[free[first]]
-    x[free] += move
-    slope += move @ hessian[free]
-    return bool(crossing.size)
+        return
+    lines, values, penalised = hessian[free], x[free], weights[free] > 0
+    face = Factor(lines.take(free, axis=1), None, None, False)
+    pull = -(slope[free] + weights[free] * np.sign(values))
+    while True:
+        move = face.solve(pull)
+        crossing = np.flatnonzero(penalised & ((values + move) * values < 0))
+        if not crossing.size:
+            break
+        first = crossing[np.argmax(move[crossing] / -values[crossing])]
+        share = -values[first] / move[first]
+        values += share * move
+        pull *= 1 - share
+        for j in np.flatnonzero(penalised & (values * x[free] <= 0) | (free == free[first])):
+            values[j], pull[j], penalised[j] = 0, 0, False
+            face.drop(j)
+    values += move
+    slope += (values - x[free]) @ lines
+    x[free] = values

@@ -13,7 +13,7 @@ from fastlogit.rows import sampling
 from fastlogit.solvers.column_model import excess_slope, newton_step
 from fastlogit.solvers.columns import Columns
 from fastlogit.solvers.line_search import search_line
-from fastlogit.solvers.proximal import descent_rate
+from fastlogit.solvers.proximal import MAX_HESSIAN, MAX_PROXIMAL, descent_rate
 from fastlogit.solvers.result import Result, Stop
 
 ROUNDING = 1e-14  # a relative rate of descent that is as good as 0
@@ -29,7 +29,10 @@ def minimise(
     max_iter: int,
     report: Callable[[], object],
 ) -> Steps[Result]:
-    """Stops when a step with no column left out promises under `tol`, and gains dwindle."""
+    """Stops when a step with no column left out promises under `tol`, and gains dwindle.
+
+    It also stops, as if out of iterations, once the whole Hessian would serve better.
+    """
     l1 = objective.penalty.l1
     values: list[float] = []
     stop, n_small, effort, last_rate = Stop.ITERATIONS, 0, 1.0, np.inf
@@ -69,11 +72,22 @@ def minimise(
         if there is None or settled:
             stop = Stop.CONVERGED if small else Stop.ROUNDING
             break
+        if _is_outgrown(objective, here.theta, len(values)):
+            break
         if complete and rate > last_rate / 3 and rate < 1e-2 * here.value:
             # Slow near the optimum: the model is too rough.
             effort, may_thin = min((1 if thin else 2) * effort, MAX_EFFORT), False
         last_rate = rate
     return Result(here.theta, stop, values or [here.value])
+
+
+def _is_outgrown(objective: Objective, theta: Array, n_steps: int) -> bool:
+    """Whether the whole Hessian is affordable, and either steps crawl or it would waste little:
+    most columns of tall, dense rows are in a model of one score."""
+    layout, size = objective.rows.layout, theta.size
+    tall = not layout.sparse and theta.shape[1] == 1 and MAX_PROXIMAL < size <= layout.n_rows / 4
+    full = tall and np.count_nonzero(theta) > size / 2
+    return size <= MAX_HESSIAN and (full or n_steps > 40 + size / 50)
 
 
 def _choose(here: Evaluation, l1: float, variance: Array) -> tuple[Array, bool]:
