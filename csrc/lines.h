@@ -2,7 +2,7 @@
  * column in Fortran order, and is given by its address, so shuffled rows cost no copy.
  *
  * These run at the speed of memory: they take four lines at a time and prefetch the next tile as
- * they go.
+ * they go. products.h builds on dot_block for many vectors.
  */
 
 typedef struct {
@@ -111,6 +111,11 @@ INLINE void stream_lines(bool dot, bool narrow, int n_ahead, const line_set *lin
     }
 }
 
+/* dot_one and add_one pick among copies of stream_lines, one for each storage and prefetch. */
+#define DEFINE_STREAM(name, dot, narrow, n_ahead)                                     \
+    APART void name(const line_set *set, fl_int skip, const real *given, real *out) { \
+        stream_lines(dot, narrow, n_ahead, set, skip, given, out);                    \
+    }
 #define DEFINE_STREAMS(name, dot)                                                               \
     DEFINE_STREAM(name##_half, dot, false, 2)                                                   \
     DEFINE_STREAM(name##_whole, dot, false, 4)                                                  \
@@ -122,10 +127,6 @@ INLINE void stream_lines(bool dot, bool narrow, int n_ahead, const line_set *lin
         if (FL_BITS == 64 && set->narrow)                                                       \
             (whole ? name##_narrow_whole : name##_narrow_half)(set, skip, given, out);          \
         else (whole ? name##_whole : name##_half)(set, skip, given, out);                       \
-    }
-#define DEFINE_STREAM(name, dot, narrow, n_ahead)                                     \
-    APART void name(const line_set *set, fl_int skip, const real *given, real *out) { \
-        stream_lines(dot, narrow, n_ahead, set, skip, given, out);                    \
     }
 DEFINE_STREAMS(dot_one, true)
 DEFINE_STREAMS(add_one, false)

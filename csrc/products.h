@@ -18,7 +18,9 @@ INLINE int next_block(fl_int n, int limit) {
     return n > 2 * limit ? limit : n > limit ? (n + 1) / 2 : n;
 }
 
-/* Each block has a function for each height. They are never 1, since next_block halves the rest. */
+/* Each block has a function for each height. They are never 1, since next_block halves the rest.
+ * Dot products taller than DOT_HEIGHT are never asked for, and compile to nothing. */
+_Static_assert(ADD_HEIGHT == 6 && DOT_HEIGHT <= 6, "EACH_HEIGHT must list every height");
 #define EACH_HEIGHT(DEFINE) DEFINE(2) DEFINE(3) DEFINE(4) DEFINE(5) DEFINE(6)
 #define BY_HEIGHT(name) {NULL, NULL, name##2, name##3, name##4, name##5, name##6}
 
@@ -44,6 +46,7 @@ static void dot_lines(const line_set *set, prefetch_share share, const real *vec
     fl_int n_ahead = share == FIRST_HALF && set->adjacent ? 2 : 4;
     for (fl_int first = 0, last; first < n_vectors; first = last) {
         last = first + next_block(n_vectors - first, PANEL);
+        /* With too few blocks for a line each, a block takes two. */
         fl_int step = DOT_AHEAD == 2 && last - first <= (n_ahead - 1) * DOT_HEIGHT ? 2 : 1;
         for (fl_int i = 0; i < set->n_lines; i += 4) {
             const char *const *ahead = set->ahead + i * n_ahead / 4;

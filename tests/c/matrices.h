@@ -253,6 +253,7 @@ static void check_matrices(void) {
         if (FL_BITS == 32 && (kind == NARROW_ROWS || kind == NARROW_COLUMNS)) continue;
         EACH(n, 1, 7, 67) EACH(d, 1, 3, 8, 17, 41) EACH(k, 1, 2, 5, 19) check_matrix(kind, n, d, k);
         EACH(k, 1, 3) check_matrix(kind, 601, 13, k), check_matrix(kind, 35, 130, k);
-        check_matrix(kind, 9, 1001, 2);
+        check_matrix(kind, 9, 1001, 2), check_matrix(kind, 21, 70, 49);
+        if (kind == BY_COLUMN) EACH(k, 1, 7) check_matrix(kind, 530, 300, k); /* tiles that spill */
     }
 }

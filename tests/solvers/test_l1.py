@@ -50,14 +50,14 @@ def test_a_crawling_working_set_goes_on_to_the_whole_hessian(seed):
 
 
 def test_faint_rows_are_left_out_of_the_model(monkeypatch):
-    shares, share = [], working_set._telling_share
+    seen, share = [], working_set._sample_share
     monkeypatch.setattr(
-        working_set, "_telling_share", lambda *args: shares.append(share(*args)) or shares[-1]
+        working_set, "_sample_share", lambda *args: seen.append(share(*args)) or seen[-1]
     )
     monkeypatch.setattr(exact, "MAX_PROXIMAL", 0)
     X, y = correlated(2_400, 300, 0.1)
     assert_optimal_soon(sparse.csr_array(X), y, 3, 25)
-    assert min(shares) < working_set.MOST
+    assert any(skimped for _, skimped in seen)
 
 
 @pytest.mark.parametrize("rank", [10, 40])

@@ -92,6 +92,7 @@ cdef class Factor:
         """Cut coordinate j off from the others, in O(size^2): `solve` then treats it apart.
 
         Rotations fold its column into those after it (Gill, Golub, Murray and Saunders, 1974).
+        Only `lower` changes.
         """
         cdef fl_int size = self.size, a, b
         if self.float32 or not 0 <= j < size:

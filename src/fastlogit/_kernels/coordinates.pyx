@@ -104,7 +104,8 @@ def descend_columns(X, filled, const double[:, ::1] full, const double[:, ::1] w
     if full.shape[0] != len(filled) or full.shape[1] != n:
         raise ValueError(f"Expected {len(filled)} lines of {n} values.")
     cdef const double[::1] ones = np.ones(n)
-    cdef const double[:, ::1] by_row = weights if proba is None else weights * np.subtract(1, proba)
+    cdef const double[:, ::1] curvatures = (
+        weights if proba is None else weights * np.subtract(1, proba))
     cdef int64_t[::1] line = np.full(m, -1, np.int64)
     line.base[filled] = np.arange(len(filled))
     cdef const int64_t[::1] indptr = X.indptr.astype(np.int64)
@@ -144,7 +145,8 @@ def descend_columns(X, filled, const double[:, ::1] full, const double[:, ::1] w
                     if x[j, c] == 0 and fabs(slope) <= (l1 if j < m else 0):
                         continue
                     if curvature[j, c] == 0:
-                        curvature[j, c] = 1e-280 + ridge + column_curvature(column, &by_row[c, 0])
+                        curvature[j, c] = 1e-280 + ridge + column_curvature(
+                            column, &curvatures[c, 0])
                     new = best_value(x[j, c], slope, curvature[j, c] / (1.5 if sweep > 3 else 1),
                                      l1 if j < m else 0)
                     change, x[j, c] = new - x[j, c], new

@@ -23,7 +23,7 @@ cnp.import_array()
 N_LIKELY = FL_LIKELY
 
 cdef enum:
-    BAND = 16
+    BAND = 16  # lines of a Gram matrix that one task finishes
 
 cdef struct Job:
     fl_survey survey
@@ -112,7 +112,7 @@ cdef int gram_chunk(void *pointer, fl_int chunk, char *scratch) noexcept nogil:
         scratch, memset(job.parts + chunk * job.part_bytes, 0, job.part_bytes))
 
 
-cdef inline void add_line(double *total, const cython.floating *line, fl_int n) noexcept nogil:
+cdef inline void add_values(double *total, const cython.floating *line, fl_int n) noexcept nogil:
     cdef fl_int j
     for j in range(n):
         total[j] += line[j]
@@ -129,9 +129,9 @@ cdef int fill_band(void *pointer, fl_int band, char *_scratch) noexcept nogil:
         for chunk in range(job.n_chunks):
             part = job.parts + chunk * job.part_bytes
             if job.float32:
-                add_line(job.square + a * size, <float *>part + a * width, a + 1)
+                add_values(job.square + a * size, <float *>part + a * width, a + 1)
             else:
-                add_line(job.square + a * size, <double *>part + a * width, a + 1)
+                add_values(job.square + a * size, <double *>part + a * width, a + 1)
     for b in range(last):
         for a in range(max(first, b + 1), last):
             job.square[b * size + a] = job.square[a * size + b]

@@ -5,11 +5,9 @@ their Hessian is formed after all.
 """
 
 import math
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
-from scipy import sparse
 
 from fastlogit._kernels import moments
 from fastlogit._kernels.arrays import Matrix
@@ -18,19 +16,11 @@ from fastlogit._kernels.cholesky import TINY
 from fastlogit._kernels.coordinates import descend_columns
 from fastlogit.objective import Array, Evaluation, Objective
 from fastlogit.rows import sampling
+from fastlogit.rows.gathered import Sample, stack_and_centre
 from fastlogit.solvers.columns import Columns
 from fastlogit.solvers.proximal import MAX_HESSIAN, MAX_PROXIMAL, balance, minimise_model
 
 MAX_FILLED = 2**23  # values of a sample, times the scores, that may be made dense
-MIN_DENSITY = 0.1  # below which a dense sample is quicker to use as a sparse one
-
-
-class Sample(NamedTuple):
-    """Columns on some rows. The lines of `full` take the place of those of X in `filled`."""
-
-    X: Any
-    filled: Array
-    full: Array
 
 
 def excess_slope(gradient: Array, theta: Array, l1: float) -> Array:
@@ -63,7 +53,7 @@ def newton_step(
         weights = weights * proba
 
     pooled = weights.sum(axis=0) * objective.fit_intercept
-    sample, means = _centre([X for X, _, _ in samples], pooled / (pooled.sum() + 1e-300))
+    sample, means = stack_and_centre([X for X, _, _ in samples], pooled / (pooled.sum() + 1e-300))
     start = here.theta[part]
     start[-1] = 0
     end = start.copy()
@@ -82,51 +72,25 @@ def newton_step(
     if exact := _is_worth_a_hessian(sample, end.shape, effort > 1):
         _solve_model(sample, *model)
     else:
-        descend_columns(*sample, *model, 1e-2 / effort**2, enough, int(200 * effort))
+        X, filled, full = sample
+        descend_columns(X, filled, full, *model, 1e-2 / effort**2, enough, int(200 * effort))
     balance(end[:-1], objective.penalty)
     return uncentre(start - end, means[:, None]), exact
-
-
-def _centre(parts: Sequence[Any], shares: Array) -> tuple[Sample, Array]:
-    """Stack blocks of rows, and take each column's weighted mean from it. Returns those means.
-
-    That fills a sparse column in, so it is done only if most rows store the column already.
-    """
-    if not sparse.issparse(parts[0]):
-        full = np.hstack([part.T for part in parts]) if len(parts) > 1 else parts[0].T
-        full = np.require(full, requirements="CW")  # one that has travelled may be read-only
-        glimpse = full[:, :: max(1, len(shares) // 32)]
-        if np.count_nonzero(glimpse) >= MIN_DENSITY * glimpse.size:
-            means = full @ shares
-            full -= means[:, None]
-            return Sample(sparse.csc_array(full.T.shape), np.arange(len(full)), full), means
-        parts = [sparse.csc_array(full.T)]
-    X = sparse.vstack(parts, "csc") if len(parts) > 1 else parts[0]
-    filled = np.flatnonzero(np.diff(X.indptr) > X.shape[0] / 2)
-    full, means = X[:, filled].toarray("F").T, np.zeros(X.shape[1])
-    means[filled] = full @ shares
-    full -= means[filled, None]
-    return Sample(X, filled, full), means
 
 
 def _is_worth_a_hessian(sample: Sample, shape: tuple[int, ...], crawling: bool) -> bool:
     size, (n_rows, n_columns) = math.prod(shape), sample.X.shape
     if not n_columns:
         return False
-    if (
-        crawling and shape[1] == 1 and len(sample.filled) == n_columns
-    ):  # it costs a few dozen sweeps
+    # On dense columns of one score, it costs only a few dozen sweeps.
+    if crawling and shape[1] == 1 and len(sample.filled) == n_columns:
         return size <= MAX_HESSIAN
     return size <= MAX_PROXIMAL // (1 if crawling else 8) and n_rows * size <= MAX_FILLED
 
 
 def _hessian(sample: Sample, weights: Array, proba: Array | None, fit_intercept: bool) -> Array:
     """Of the loss, score after score."""
-    n_rows, n_columns = sample.X.shape
-    lines = sample.full
-    if len(lines) < n_columns:
-        lines = sample.X.toarray().T
-        lines[sample.filled] = sample.full
+    (n_rows, n_columns), lines = sample.X.shape, sample.lines()
     k, rows, frame = len(weights), Matrix(lines.T), (np.zeros(n_columns), np.ones(n_columns))
     hessian = np.empty((k, n_columns + 1, k, n_columns + 1))
     if proba is not None:

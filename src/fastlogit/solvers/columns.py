@@ -64,7 +64,8 @@ class Surveyor:
             self._all = _survey(rows, _stored_throughout(rows), None)
         elif self._all is None:
             preview, seen = self._preview
-            whole = preview.layout.n_rows == rows.layout.n_rows
+            # Sparse rows merge their duplicate entries only when they are surveyed themselves.
+            whole = preview.layout.n_rows == rows.layout.n_rows and not rows.layout.sparse
             self._all = seen if whole else _survey(rows, seen.centre, seen.metric)
         return self._all
 

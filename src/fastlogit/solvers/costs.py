@@ -39,7 +39,7 @@ class Costs:
             + layout.latency
             + layout.n_values * per_value
             + (0.002 * layout.n_rows + 0.015 * d) * k
-            + 0.03 * (d * k) ** 2 * proximal
+            + 0.03 * (d * k) ** 2 * proximal  # about 100 sweeps over the Hessian
         )
         self.survey = (
             60

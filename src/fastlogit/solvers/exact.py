@@ -118,14 +118,14 @@ class Solver:
         for start in starts:
             start[-1] *= self.fit_intercept
             level(start[-1:] if l1 else start)
-        wide = not small and len(origin) > max(200, layout.n_rows / 2)  # most coefficients are 0
+        wide = not small and len(origin) - 1 > max(200, layout.n_rows / 2)  # many will be 0
         values: list[float] = []
         if l1 and (origin.size > MAX_PROXIMAL or wide):
             here = yield from best_start(objective, starts, origin, null.value)
             result = yield from working_set.minimise(
                 objective, columns, here, self.tol, budget, self.report
             )
-            if result.stop != Stop.ITERATIONS or len(result.values) >= budget:
+            if result.stop != Stop.HAND_OVER:
                 return result._replace(theta=objective.expand(result.theta)), None
             starts, values = [result.theta], result.values
         if not (starts or small):

@@ -112,7 +112,7 @@ def _minimise_on_face(hessian: Array, slope: Array, x: Array, weights: Array) ->
         pull *= 1 - share
         for j in np.flatnonzero(penalised & (values * x[free] <= 0) | (free == free[first])):
             values[j], pull[j], penalised[j] = 0, 0, False
-            face.drop(j)
+            face.drop(int(j))
     values += move
     slope += (values - x[free]) @ lines
     x[free] = values

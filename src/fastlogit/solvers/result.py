@@ -11,6 +11,7 @@ class Stop(Enum):
     ITERATIONS = auto()
     SEPARATION = auto()
     ROUNDING = auto()  # no step helps, though the optimum may be further than `tol`
+    HAND_OVER = auto()  # another method is to go on from here, so no fit ends this way
 
 
 class Result(NamedTuple):

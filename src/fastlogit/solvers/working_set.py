@@ -17,7 +17,9 @@ from fastlogit.solvers.proximal import MAX_HESSIAN, MAX_PROXIMAL, descent_rate
 from fastlogit.solvers.result import Result, Stop
 
 ROUNDING = 1e-14  # a relative rate of descent that is as good as 0
-MOST = 0.6  # a share of the rows that saves nothing over all of them
+MAX_SHARE = 0.6  # of the rows: a larger sample saves nothing over all of them
+ROWS_EACH = 6  # rows for each coefficient, which make a fair model
+MIN_ROWS = 200 * ROWS_EACH
 MAX_EFFORT = 16  # the most by which slow progress multiplies the sample and the sweeps
 
 
@@ -31,20 +33,18 @@ def minimise(
 ) -> Steps[Result]:
     """Stops when a step with no column left out promises under `tol`, and gains dwindle.
 
-    It also stops, as if out of iterations, once the whole Hessian would serve better.
+    It hands over once the whole Hessian would serve better.
     """
     l1 = objective.penalty.l1
     values: list[float] = []
     stop, n_small, effort, last_rate = Stop.ITERATIONS, 0, 1.0, np.inf
-    may_thin = True  # until the first slow step
+    frugal = True  # faint rows may be left out, until the first slow step
     varying = np.arange(len(here.theta) - 1) if objective.columns is None else objective.columns
     while len(values) < max_iter:
         chosen, complete = _choose(here, l1, columns.variance[varying])
         part = np.append(chosen, -1)
         step = np.zeros_like(here.theta)
-        share = _sample_share(objective, here, len(chosen), effort)
-        thin = may_thin and share >= MOST and (share := _telling_share(objective, here)) < MOST
-        share = share if share < MOST else 1.0
+        share, skimped = _sample_share(objective, here, len(chosen), effort, frugal)
         step[part], exact = newton_step(
             objective, columns, here, part, varying[chosen], share, effort, tol * here.value / 10
         )
@@ -72,21 +72,26 @@ def minimise(
         if there is None or settled:
             stop = Stop.CONVERGED if small else Stop.ROUNDING
             break
-        if _is_outgrown(objective, here.theta, len(values)):
+        if len(values) < max_iter and _is_outgrown(objective, here.theta, len(values)):
+            stop = Stop.HAND_OVER
             break
         if complete and rate > last_rate / 3 and rate < 1e-2 * here.value:
-            # Slow near the optimum: the model is too rough.
-            effort, may_thin = min((1 if thin else 2) * effort, MAX_EFFORT), False
+            frugal = False  # slow near the optimum: the model is too rough
+            effort = effort if skimped else min(2 * effort, MAX_EFFORT)
         last_rate = rate
     return Result(here.theta, stop, values or [here.value])
 
 
 def _is_outgrown(objective: Objective, theta: Array, n_steps: int) -> bool:
     """Whether the whole Hessian is affordable, and either steps crawl or it would waste little:
-    most columns of tall, dense rows are in a model of one score."""
+    most columns of tall, dense rows are in a model of one score.
+
+    On 1,500 to 3,000 correlated columns, the two methods took equally long near these cut-offs.
+    A fit that does not crawl takes under 40 steps, and a larger Hessian is worth a longer wait.
+    """
     layout, size = objective.rows.layout, theta.size
     tall = not layout.sparse and theta.shape[1] == 1 and MAX_PROXIMAL < size <= layout.n_rows / 4
-    full = tall and np.count_nonzero(theta) > size / 2
+    full = tall and int(np.count_nonzero(theta)) > size / 2
     return size <= MAX_HESSIAN and (full or n_steps > 40 + size / 50)
 
 
@@ -107,13 +112,15 @@ def _choose(here: Evaluation, l1: float, variance: Array) -> tuple[Array, bool]:
     return np.flatnonzero(used), complete
 
 
-def _sample_share(objective: Objective, here: Evaluation, n_kept: int, effort: float) -> float:
-    """Six rows a coefficient make a fair model."""
-    n_rows = effort * 6 * max(int(np.count_nonzero(here.theta)), n_kept, 200)
-    return n_rows / objective.rows.layout.n_rows
-
-
-def _telling_share(objective: Objective, here: Evaluation) -> float:
-    """Fewer rows do, if they include all that still have much curvature."""
-    n_rows = objective.rows.sum(sampling.n_telling, here.position)
-    return max(n_rows, 3 * int(np.count_nonzero(here.theta)), 1200) / objective.rows.layout.n_rows
+def _sample_share(
+    objective: Objective, here: Evaluation, n_kept: int, effort: float, frugal: bool
+) -> tuple[float, bool]:
+    """The share of the rows to make the model from, and whether it skimps on faint rows."""
+    n_rows, n_used = objective.rows.layout.n_rows, int(np.count_nonzero(here.theta))
+    wanted = effort * max(ROWS_EACH * max(n_used, n_kept), MIN_ROWS)
+    if wanted < MAX_SHARE * n_rows:
+        return wanted / n_rows, False
+    if frugal:  # half as many will do, if they include all that still have much curvature
+        n_telling = objective.rows.sum(sampling.n_telling, here.position)
+        wanted = max(n_telling, ROWS_EACH / 2 * n_used, MIN_ROWS)
+    return (wanted / n_rows, True) if wanted < MAX_SHARE * n_rows else (1.0, False)
