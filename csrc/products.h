@@ -42,7 +42,8 @@ static void dot_lines(const line_set *set, prefetch_share share, const real *vec
         dot_one(set, share, vectors, out);
         return;
     }
-    /* The blocks for four lines take turns to prefetch four of the next tile, or two. */
+    /* The blocks for four lines take turns to prefetch four of the next tile, or two. Either
+     * way they stay within `ahead`, which is padded to a multiple of 4. */
     fl_int n_ahead = share == FIRST_HALF && set->adjacent ? 2 : 4;
     for (fl_int first = 0, last; first < n_vectors; first = last) {
         last = first + next_block(n_vectors - first, PANEL);
@@ -150,7 +151,7 @@ static void add_lines(const line_set *set, prefetch_share share, const real *fac
      * come from memory, and the next few are then prefetched. */
     for (fl_int i = 0, depth = set->spills ? 16 : 256; i < set->n_lines; i += depth) {
         line_set part = {.line = set->line + i,
-                         .ahead = set->line + i + depth,
+                         .ahead = set->line + least(i + depth, set->n_lines),
                          .n_lines = least(depth, set->n_lines - i),
                          .length = set->length,
                          .spills = set->spills && i + 2 * depth <= set->n_lines};

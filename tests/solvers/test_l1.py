@@ -94,3 +94,49 @@ def test_dense_columns_are_gathered(n_rows, order, dtype):
     rows, columns = np.sort(rng.permutation(4_000)[:n_rows]), np.array([0, 3, 4, 36])
     lines = gather_lines(Matrix(X, rows), columns)
     np.testing.assert_array_equal(lines, X[np.ix_(rows, columns)].T)
+
+
+@pytest.mark.parametrize("shape", [(200, 600), (300, 20)], ids=str)
+def test_duplicate_entries_count_as_their_sum(shape):
+    X, y = correlated(*shape, 0.2)
+    X = sparse.csr_array(X)
+    halves = np.repeat(X.data / 2, 2), np.repeat(X.indices, 2), 2 * X.indptr
+    clean, split = (
+        LogisticRegression(l1_ratio=1).fit(rows, y) for rows in (X, sparse.csr_array(halves, shape))
+    )
+    np.testing.assert_allclose(split.coef_, clean.coef_, atol=1e-9)
+
+
+def test_one_small_step_does_not_end_a_crawl():
+    X, y, weights, C = hard_problem(46, 150, 300, 3)
+    model, tight = (
+        LogisticRegression(C=C, l1_ratio=1, tol=tol).fit(X, y, weights) for tol in (1e-6, 1e-10)
+    )
+    reference = Reference(X, y, weights, C, 1)
+    value, least = (reference.value(reference.point(fit)) for fit in (model, tight))
+    assert value <= least * (1 + 1e-6)
+
+
+def three_classes():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(300, 3))
+    return X, (2 * X + rng.gumbel(size=X.shape)).argmax(axis=1)
+
+
+@pytest.mark.parametrize("fit_intercept", [True, False])
+@pytest.mark.parametrize("offset", [-100, 0, 100])
+def test_a_class_without_rows_stays_below_the_others(offset, fit_intercept):
+    X, y = three_classes()
+    X += offset
+    X[240:], y[240:] = X[240:] + 100, 3
+    model = LogisticRegression(l1_ratio=1, fit_intercept=fit_intercept)
+    expected = model.fit(X[:240], y[:240]).predict_proba(X[:240])
+    proba = model.fit(X, y, y != 3).predict_proba(X[:240])
+    np.testing.assert_allclose(proba[:, :3], expected, atol=1e-6)
+    assert proba[:, 3].max() < 1e-13
+    assert not model.coef_[3].any()
+
+
+def test_intercepts_add_up_to_zero():
+    X, y = three_classes()
+    assert abs(LogisticRegression(l1_ratio=1).fit(X + 5, y).intercept_.sum()) < 1e-12

@@ -216,6 +216,12 @@ class Block:
                 logs = np.maximum(log_sigmoid(own * signs), floor)
                 yield logs[0] if len(logs) == 1 else logs.mean(axis=0)
 
+    def lowest_score(self, line: Array, weight: int) -> list[float]:
+        """Among the rows of positive weight, under some coefficients and an intercept."""
+        scores = passes.predict(self.matrix, line[None, :-1], line[-1:], Link.SCORES)[:, 0]
+        weights = self.visited(self.weights[weight])
+        return [scores.min(initial=np.inf, where=weights is None or weights > 0)]
+
     def not_finite(self) -> list[tuple[int, tuple[int, int, float] | None]]:
         """The block's number of rows, and its first NaN or infinity."""
         return [(self.X.shape[0], find_not_finite(self.X))]

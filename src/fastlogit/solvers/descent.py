@@ -91,7 +91,7 @@ class Descent:
 
             if stop is None and run.is_spent:
                 stop = Stop.CONVERGED if bound <= run.tol else Stop.ITERATIONS
-            elif stop is not None and (run.is_spent or not self._moves_zeros(here, step)):
+            elif stop is not None and not (run.may_settle() and self._moves_zeros(here, step)):
                 break
             elif (there := (yield from self._advance(here, step, gap))) is not None:
                 here, lowest = there, there if there.value <= lowest.value else lowest
@@ -155,7 +155,7 @@ class Descent:
         if fading and bound > run.tol:
             # A row with a huge value fades by a factor of e at each step, long after it has ceased
             # to show in the objective.
-            run.n_fading += gap < ROUNDING
+            run.n_fading += gap < ROUNDING or here.value > min(run.values)
             return step, gap, Stop.ROUNDING if run.n_fading > MAX_FADING_STEPS else None
         return step, gap, Stop.CONVERGED
 

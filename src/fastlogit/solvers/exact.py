@@ -60,9 +60,21 @@ class Solver:
                 objective.shared = self._shared
                 result, descent = yield from self._solve(objective, totals, start)
             start = settle_absent(result.theta, totals)
-            results.append(result)
+            if penalty.l1 and task.n_scores > 1:
+                start = self._level_intercepts(start, task, totals > 0)
+            results.append(result._replace(theta=start))
             report_fit()
         return results
+
+    def _level_intercepts(self, point: Array, task: Task, present: Array) -> Array:
+        """Make them add up to 0. An L1 penalty does not do that for the scores, as L2 does, so an
+        absent class has to be put below the others' mean score on every row."""
+        point = point.copy()
+        point[-1, present] -= point[-1, present].mean()
+        if not present.all():
+            lowest = self.rows.sum(Block.lowest_score, point[:, present].mean(axis=1), task.weight)
+            point[-1, ~present] += min(0, *lowest)
+        return point
 
     def _solve(self, objective: Objective, totals: Array, start: Array | None) -> Steps[Outcome]:
         """Try the short cut that suits the shape, if any, and then the method that always works."""

@@ -21,10 +21,16 @@ class Progress:
     confirmed: float = np.inf  # the last gap that a fresh, whole Hessian put within tol
     n_stuck: int = 0  # how often that gap has failed to shrink
     n_fading: int = 0  # how often it was too small to see, but curvature still faded
+    n_settling: int = 0  # steps taken only to settle which coefficients are 0
 
     @property
     def is_spent(self) -> bool:
         return len(self.values) > self.max_iter
+
+    def may_settle(self) -> bool:
+        """Count one more step for the zeros. Rounding can keep one flickering for ever."""
+        self.n_settling += 1
+        return self.n_settling <= 10 and not self.is_spent
 
     def near(self, gap: float, here: Evaluation) -> float:
         """How small a predicted gap must be. It is only an estimate, so it must leave a margin.

@@ -33,7 +33,9 @@ class ProximalNewton:
         change = centred(there.gradient - here.gradient, origin).ravel("F") * factor.scale
         hessian = factor.unit if self.updated is None else self.updated
         predicted = hessian @ step
-        if (along := change @ step) > 1e-3 * (expected := predicted @ step) > 0:
+        along, expected = change @ step, predicted @ step
+        # Along a direction that is flat to rounding, an update could leave it indefinite.
+        if along > 1e-3 * expected and expected > 1e-10 * (step @ step):
             self.updated = hessian + np.stack([change / along, -predicted / expected]).T @ np.stack(
                 [change, predicted]
             )

@@ -66,8 +66,8 @@ def minimise(
         # If rates keep falling threefold, all later steps together gain less than this one.
         falling = (n_small > 1 or rate < last_rate / 10) and rate < last_rate / 3
         settled = small and (falling or rate <= tol / 30 * here.value)
-        if settled and effort > 1 and not exact:  # in a crawl, one small rate may be chance
-            window = max(3, len(values) // 5)
+        if settled and effort > 1:  # in a crawl, one small rate may be chance
+            window = max(1 if exact else 3, len(values) // 5)
             settled = len(values) > window and values[-window - 1] - here.value <= tol * here.value
         if there is None or settled:
             stop = Stop.CONVERGED if small else Stop.ROUNDING
