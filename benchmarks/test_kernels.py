@@ -16,12 +16,19 @@ each_float = pytest.mark.parametrize("dtype", FLOATS)
 each_size = pytest.mark.parametrize("size", SIZES)
 
 
+def beyond_cache(size: str, limit: kernels.Calls) -> kernels.Calls:
+    """In the cache a limit is no target, and its extra threads would disturb the next contender."""
+    return {} if size == "1e5" else limit
+
+
 @each_float
 @each_size
 def test_sigmoid(bench: Bench, size: str, dtype: str) -> None:
     x, case = normal(SIZES[size], dtype), f"sigmoid {size} {dtype}"
     in_cache = size == "1e5"
-    bench.race(lambda: fastlogit.sigmoid(x), kernels.sigmoid(x) | limits.copy(x))
+    bench.race(
+        lambda: fastlogit.sigmoid(x), kernels.sigmoid(x) | beyond_cache(size, limits.copy(x))
+    )
     if in_cache:
         bench.judge(case, 1.2, against="PyTorch", headline=dtype == "float32")
     else:
@@ -39,7 +46,10 @@ def test_log_sigmoid_and_softmax(
 ) -> None:
     x = normal((SIZES[size] // width, width) if width else SIZES[size], dtype)
     case = f"{name} {size} {dtype}" + f", {width} classes" * bool(width)
-    bench.race(partial(getattr(fastlogit, name), x), getattr(kernels, name)(x) | limits.copy(x))
+    bench.race(
+        partial(getattr(fastlogit, name), x),
+        getattr(kernels, name)(x) | beyond_cache(size, limits.copy(x)),
+    )
     bench.judge(case, 1.2, against="PyTorch")
     bench.judge(f"{case}, SciPy", 5, against="SciPy")
 
@@ -71,7 +81,7 @@ def test_loss_and_grad(bench: Bench, shape: str, dtype: str) -> None:
 @each_size
 def test_hamming_distance(bench: Bench, size: str, dtype: str) -> None:
     a, b = (symbols(SIZES[size], dtype, seed=seed) for seed in (1, 2))
-    peers = kernels.hamming_distance(a, b) | limits.read(a, b)
+    peers = kernels.hamming_distance(a, b) | beyond_cache(size, limits.read(a, b))
     bench.race(lambda: fastlogit.hamming_distance(a, b), peers)
     bench.judge(f"hamming_distance {size} {dtype}", 3 if dtype == "bool" else 1.5)
 
