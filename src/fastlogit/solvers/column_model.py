@@ -119,7 +119,7 @@ def _solve_model(
     hessian.ravel()[:: x.size + 1] += ridges.ravel("F") + TINY
     penalties = np.full(x.shape, l1)
     penalties[-1] = 0
-    unit = hessian.diagonal() ** -0.5
+    unit = 1 / np.sqrt(hessian.diagonal())  # the last bit of a power can depend on addresses
     hessian *= unit
     hessian *= unit[:, None]
     found = minimise_model(
