@@ -28,22 +28,26 @@ class Sample(NamedTuple):
 
 
 def stack_and_centre(parts: Sequence[Any], shares: Array) -> tuple[Sample, Array]:
-    """Stack blocks of rows, and take each column's weighted mean from it. Returns those means.
+    """Stack blocks of rows, and take each filled column's weighted mean from it.
 
-    That fills a sparse column in, so it is done only if most rows store the column already.
+    Returns those means, with 0 for the other columns.
     """
+    X, filled, full = sample = _stack(parts)
+    means = np.zeros(X.shape[1])
+    means[filled] = full @ shares
+    full -= means[filled, None]
+    return sample, means
+
+
+def _stack(parts: Sequence[Any]) -> Sample:
+    """A sparse column is filled in only if most rows store it already."""
     if not sparse.issparse(parts[0]):
         full = np.hstack([part.T for part in parts]) if len(parts) > 1 else parts[0].T
         full = np.require(full, requirements=["C", "W"])  # one that has travelled may be read-only
-        glimpse = full[:, :: max(1, len(shares) // 32)]
+        glimpse = full[:, :: max(1, full.shape[1] // 32)]
         if np.count_nonzero(glimpse) >= MIN_DENSITY * glimpse.size:
-            means = full @ shares
-            full -= means[:, None]
-            return Sample(sparse.csc_array(full.T.shape), np.arange(len(full)), full), means
+            return Sample(sparse.csc_array(full.T.shape), np.arange(len(full)), full)
         parts = [sparse.csc_array(full.T)]
     X = sparse.vstack(parts, "csc") if len(parts) > 1 else parts[0]
     filled = np.flatnonzero(np.diff(X.indptr) > X.shape[0] / 2)
-    full, means = X[:, filled].toarray("F").T, np.zeros(X.shape[1])
-    means[filled] = full @ shares
-    full -= means[filled, None]
-    return Sample(X, filled, full), means
+    return Sample(X, filled, X[:, filled].toarray("F").T)

@@ -53,7 +53,7 @@ def likely_product(
 
 
 def n_telling(block: Block, position: Position) -> float:
-    """The size of a sample that is sure to hold every row whose curvature is not FAINT."""
+    """A sample size: 1 for each row whose curvature is not FAINT, and a fraction for the rest."""
     curvature = block.kept(position).curvature.sum(axis=0, dtype=np.float64)
     faint = FAINT * curvature.sum() / max(1, len(curvature))
     return float(np.minimum(curvature, faint).sum() / faint) if faint > 0 else len(curvature)

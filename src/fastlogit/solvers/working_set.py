@@ -86,7 +86,7 @@ def _is_outgrown(objective: Objective, theta: Array, n_steps: int) -> bool:
     """Whether the whole Hessian is affordable, and either steps crawl or it would waste little:
     most columns of tall, dense rows are in a model of one score.
 
-    On 1,500 to 3,000 correlated columns, the two methods took equally long near these cut-offs.
+    The cut-offs lie between shapes where each method won, on 1,500 to 3,000 correlated columns.
     A fit that does not crawl takes under 40 steps, and a larger Hessian is worth a longer wait.
     """
     layout, size = objective.rows.layout, theta.size
