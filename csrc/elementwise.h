@@ -150,7 +150,7 @@ static double sum_absolute_error(const fl_column *labels, const fl_column *proba
 }
 
 #if FL_BITS == 64
-static void summarise(const fl_column *values, fl_int first, fl_int last, double out[3]) {
+static void sum_and_range(const fl_column *values, fl_int first, fl_int last, double out[3]) {
     real buffer[RUN];
     vec low[2] = {splat(INFINITY), splat(INFINITY)}, high[2] = {-low[0], -low[0]};
     out[0] = 0;

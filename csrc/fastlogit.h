@@ -56,7 +56,7 @@ static inline fl_int fl_integer_at(const void *array, int wide, fl_int at) {
     return wide ? ((const int64_t *)array)[at] : ((const int32_t *)array)[at];
 }
 
-enum { FL_LIKELY = 16 }; /* classes that likely.h draws for each row */
+enum { FL_DRAWN = 16 }; /* classes that class_sample.h draws for each row */
 
 /* One classification problem: binary with one score a row, softmax with more.
  * Labels and weights are indexed like the matrix, and `curvature` by order of visit. */
@@ -67,7 +67,7 @@ typedef struct {
     fl_int positive;  /* the label that counts as 1; -1 takes labels as they are */
     float *curvature; /* if set, receives the weighted second derivatives of the log loss */
     int pooled;       /* `curvature` has one line, summed over the scores, not one line a score */
-    float *drawn;     /* if set, receives a softmax's likely classes: see fl_likely */
+    float *drawn;     /* if set, receives a softmax's likely classes: see fl_class_sample */
 } fl_problem;
 
 /* What a chunk adds up for each score. A problem's loss goes to its first score, and is NaN
@@ -101,12 +101,12 @@ typedef struct {
     /* If `norms` is set, it gets sum_j min(precision_j (x_j - centre_j)^2, cap_j) of each row. */
     const double *precision, *cap;
     float *norms;
-} fl_survey;
+} fl_moments;
 
 /* Dense moments are two padded lines, first and second. CSR moments are one of these a column. */
 typedef struct {
     double weight, first, second, last_row;
-} fl_moments;
+} fl_sparse_moments;
 
 /* sum_i weight_i u_i u_i', where u_i is (x_i - centre) * scale followed by a 1. */
 typedef struct {
@@ -121,18 +121,18 @@ typedef struct {
 typedef struct {
     fl_gram frame;
     fl_int n_scores;
-    const float *drawn;    /* 2 * FL_LIKELY lines of all rows: weights, then classes */
+    const float *drawn;    /* 2 * FL_DRAWN lines of all rows: weights, then classes */
     const void *direction; /* (n_scores, fl_padded(n_cols + 1)), in the table's type */
-} fl_likely;
+} fl_class_sample;
 
-/* Each row's chance of being in a sample, before it is capped at 1. */
+/* Each row's inclusion probability in a sample, before it is capped at 1. */
 typedef struct {
     const float *curvature, *norms;
     float rate;
-} fl_chances;
+} fl_inclusion;
 
-static inline float fl_chance(const fl_chances *chances, fl_int row) {
-    return chances->curvature[row] * (chances->norms[row] + 1) * chances->rate;
+static inline float fl_inclusion_probability(const fl_inclusion *rule, fl_int row) {
+    return rule->curvature[row] * (rule->norms[row] + 1) * rule->rate;
 }
 
 /* Receives a copy of some CSR rows, with their columns renumbered from 0 in order of appearance. */
@@ -161,7 +161,7 @@ typedef struct {
 
 /* The state of SGD for a run of coefficients, each array padded. update.h has the rules. */
 typedef struct {
-    double *dual, *root, *average, *coef, *gradient, *scale, *last, *leader;
+    double *z, *sqrt_n, *average, *coef, *gradient, *scale, *last, *leader;
 } fl_coordinates;
 
 /* Faults are combined with |. */
@@ -188,15 +188,15 @@ typedef struct {
     /* Adds to the lower triangle of `out`, which is in the table's type. Its lines are
      * fl_padded(n_kept + 1) apart. */
     int (*gram)(const fl_gram *gram, fl_int first, fl_int last, void *scratch, void *out);
-    fl_int (*likely_scratch)(const fl_likely *likely);
+    fl_int (*class_sample_scratch)(const fl_class_sample *sample);
     /* Adds to `out`, which is laid out like a direction. With none, each class gets its rows
      * times their curvatures. */
-    void (*likely_product)(const fl_likely *likely, fl_int first, fl_int last, void *scratch,
-                           double *out);
+    void (*class_sample_product)(const fl_class_sample *sample, fl_int first, fl_int last,
+                                 void *scratch, double *out);
 
     /* In the float32 table only. */
-    void (*sum_chances)(const fl_chances *chances, fl_int first, fl_int last, double out[2]);
-    void (*draw_rows)(const fl_chances *chances, fl_int first, fl_int last, uint8_t *chosen);
+    void (*sum_inclusion)(const fl_inclusion *rule, fl_int first, fl_int last, double out[2]);
+    void (*draw_rows)(const fl_inclusion *rule, fl_int first, fl_int last, uint8_t *chosen);
 
     /* The rest is in the float64 table only. */
     void (*scatter)(const fl_pass *pass, fl_int first, fl_int last, fl_int first_col,
@@ -205,13 +205,13 @@ typedef struct {
                    void *scratch, double *out);
     /* Returns the number of columns listed, or -1 if X is broken. */
     fl_int (*compact)(const fl_matrix *X, fl_int first, fl_int last, fl_compact *out);
-    fl_int (*survey_scratch)(const fl_survey *survey);
-    int (*survey)(const fl_survey *survey, fl_int first, fl_int last, void *scratch, void *out);
+    fl_int (*moments_scratch)(const fl_moments *moments);
+    int (*moments)(const fl_moments *moments, fl_int first, fl_int last, void *scratch, void *out);
     /* `scratch` holds 4 padded lines of all scores, then n_cols values for each problem if they
      * are several or X is dense. */
     int (*dual_sweep)(const fl_dual *duals, fl_int n_duals, void *scratch);
     /* Stores the sum, the least and the greatest; the sum is NaN if any value is. */
-    void (*summarise)(const fl_column *values, fl_int first, fl_int last, double out[3]);
+    void (*sum_and_range)(const fl_column *values, fl_int first, fl_int last, double out[3]);
     double (*add_and_dot)(double *y, double a, const double *x, const double *z, fl_int n);
     /* y += a * x * scales, and the sum of x * scales * z. */
     void (*add_product)(double *y, double a, const double *x, const double *scales, fl_int n);

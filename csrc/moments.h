@@ -1,22 +1,22 @@
-/* Weighted second moments of X: of each column alone (the survey), and of all pairs (Gram). */
+/* Weighted second moments of X: of each column alone, and of all pairs (Gram). */
 
 #if FL_BITS == 64
 typedef struct {
     dense_tiles tiles;
     real *weights, *norms;
-} survey_space;
+} moments_space;
 
-static survey_space plan_survey(const fl_survey *survey, uintptr_t *scratch) {
-    survey_space space = {.tiles = {.max_rows = SPARSE_TILE}};
-    if (!survey->X.indptr) space.tiles = plan_tiles(&survey->X, 1, scratch);
+static moments_space plan_moments(const fl_moments *moments, uintptr_t *scratch) {
+    moments_space space = {.tiles = {.max_rows = SPARSE_TILE}};
+    if (!moments->X.indptr) space.tiles = plan_tiles(&moments->X, 1, scratch);
     space.weights = take(scratch, fl_padded(space.tiles.max_rows) * sizeof(real));
     space.norms = take(scratch, fl_padded(space.tiles.max_rows) * sizeof(real));
     return space;
 }
 
-static fl_int survey_scratch(const fl_survey *survey) {
+static fl_int moments_scratch(const fl_moments *moments) {
     uintptr_t size = 0;
-    plan_survey(survey, &size);
+    plan_moments(moments, &size);
     return size;
 }
 
@@ -33,10 +33,10 @@ INLINE vec capped_square(vec deviation, vec precision, vec cap) {
     return smaller(deviation * deviation * precision, cap);
 }
 
-INLINE void survey_rows(const fl_survey *survey, line_set set, bool narrow, bool with_norms,
-                        const real *weights, real *norms, real *restrict out) {
+INLINE void moments_rows(const fl_moments *moments, line_set set, bool narrow, bool with_norms,
+                         const real *weights, real *norms, real *restrict out) {
     real *restrict second = out + fl_padded(set.length);
-    const real *centres = survey->centre, *precisions = survey->precision, *caps = survey->cap;
+    const real *centres = moments->centre, *precisions = moments->precision, *caps = moments->cap;
     for (fl_int i = 0; i < set.n_lines; i += 4) {
         lookahead ahead = look_ahead(&set, i, 4, narrow);
         vec norm[4] = {{0}, {0}, {0}, {0}};
@@ -60,13 +60,13 @@ INLINE void survey_rows(const fl_survey *survey, line_set set, bool narrow, bool
     }
 }
 
-INLINE void survey_columns(const fl_survey *survey, line_set set, bool narrow, bool with_norms,
-                           const real *weights, real *norms, real *restrict out) {
+INLINE void moments_columns(const fl_moments *moments, line_set set, bool narrow, bool with_norms,
+                            const real *weights, real *norms, real *restrict out) {
     memset(norms, 0, fl_padded(set.length) * sizeof *norms);
     for (fl_int column = 0; column < set.n_lines; column++) {
-        vec centre = splat(survey->centre[column]);
-        vec cap = splat(with_norms ? survey->cap[column] : 0);
-        vec precision = splat(with_norms ? survey->precision[column] : 0);
+        vec centre = splat(moments->centre[column]);
+        vec cap = splat(with_norms ? moments->cap[column] : 0);
+        vec precision = splat(with_norms ? moments->precision[column] : 0);
         lookahead ahead = look_ahead(&set, column, 1, narrow);
         moment_pair sums = {{0}, {0}}, other = sums, swap; /* two chains hide the latency */
 #define STEP(j, n)                                                                        \
@@ -85,11 +85,11 @@ INLINE void survey_columns(const fl_survey *survey, line_set set, bool narrow, b
     }
 }
 
-INLINE int survey_sparse(const fl_matrix *matrix, bool wide, bool float32, const fl_survey *given,
-                         fl_int first, fl_int n, const real *weights, real *norms,
-                         fl_moments *restrict out) {
+INLINE int moments_sparse(const fl_matrix *matrix, bool wide, bool float32, const fl_moments *given,
+                          fl_int first, fl_int n, const real *weights, real *norms,
+                          fl_sparse_moments *restrict out) {
     const fl_matrix own_matrix = *matrix, *X = &own_matrix;
-    const fl_survey own_survey = *given, *survey = &own_survey;
+    const fl_moments own_moments = *given, *moments = &own_moments;
     bool repeated = false;
     for (fl_int i = 0; i < n; i++) {
         double stamp = first + i + 1, weight = weights[i], norm = 0;
@@ -98,49 +98,49 @@ INLINE int survey_sparse(const fl_matrix *matrix, bool wide, bool float32, const
             if (row.start + 96 < X->n_stored) {
                 fl_int later = fl_integer_at(X->indices, wide, row.start + 96);
                 __builtin_prefetch(out + later, 0, 2);
-                if (survey->centre) __builtin_prefetch(survey->centre + later, 0, 2);
+                if (moments->centre) __builtin_prefetch(moments->centre + later, 0, 2);
             }
             double deviation =
-                value_at(X, float32, row.start) - (survey->centre ? survey->centre[j] : 0);
+                value_at(X, float32, row.start) - (moments->centre ? moments->centre[j] : 0);
             repeated |= out[j].last_row == stamp;
-            out[j] = (fl_moments){out[j].weight + weight, out[j].first + weight * deviation,
-                                  out[j].second + weight * deviation * deviation, stamp};
-            if (!survey->norms) continue;
-            double square = deviation * deviation * survey->precision[j];
-            norm += square < survey->cap[j] ? square : survey->cap[j];
+            out[j] = (fl_sparse_moments){out[j].weight + weight, out[j].first + weight * deviation,
+                                         out[j].second + weight * deviation * deviation, stamp};
+            if (!moments->norms) continue;
+            double square = deviation * deviation * moments->precision[j];
+            norm += square < moments->cap[j] ? square : moments->cap[j];
         }
         norms[i] = norm;
     }
     return repeated ? FL_DUPLICATES : 0;
 }
 
-static int survey_chunk(const fl_survey *survey, fl_int first, fl_int last, void *scratch,
-                        void *out) {
+static int moments_chunk(const fl_moments *moments, fl_int first, fl_int last, void *scratch,
+                         void *out) {
     uintptr_t cursor = (uintptr_t)scratch;
-    survey_space space = plan_survey(survey, &cursor);
+    moments_space space = plan_moments(moments, &cursor);
     int fault = 0;
     for (fl_int n; first < last; first += n) {
         n = least(space.tiles.max_rows, last - first);
-        const real *weights = column_values(&survey->weights, NULL, first, n, space.weights);
+        const real *weights = column_values(&moments->weights, NULL, first, n, space.weights);
         memmove(space.weights, weights, n * sizeof(real));
         for (fl_int i = n; i < fl_padded(n); i++) space.weights[i] = 0;
-        if (survey->X.indptr) {
-            if (!sound_rows(&survey->X, first, first + n)) return FL_BROKEN_CSR;
-            fault |= FOR_CSR_TYPES(survey_sparse, &survey->X, survey, first, n, space.weights,
+        if (moments->X.indptr) {
+            if (!sound_rows(&moments->X, first, first + n)) return FL_BROKEN_CSR;
+            fault |= FOR_CSR_TYPES(moments_sparse, &moments->X, moments, first, n, space.weights,
                                    space.norms, out);
         } else {
             fetch_tile(&space.tiles, first, n);
-#define CALL(narrow, with_norms)                                                         \
-    (space.tiles.by_column ? survey_columns(survey, space.tiles.set, narrow, with_norms, \
-                                            space.weights, space.norms, out)             \
-                           : survey_rows(survey, space.tiles.set, narrow, with_norms,    \
-                                         space.weights, space.norms, out))
-            if (space.tiles.set.narrow) survey->norms ? CALL(true, true) : CALL(true, false);
-            else survey->norms ? CALL(false, true) : CALL(false, false);
+#define CALL(narrow, with_norms)                                                           \
+    (space.tiles.by_column ? moments_columns(moments, space.tiles.set, narrow, with_norms, \
+                                             space.weights, space.norms, out)              \
+                           : moments_rows(moments, space.tiles.set, narrow, with_norms,    \
+                                          space.weights, space.norms, out))
+            if (space.tiles.set.narrow) moments->norms ? CALL(true, true) : CALL(true, false);
+            else moments->norms ? CALL(false, true) : CALL(false, false);
 #undef CALL
         }
-        if (survey->norms)
-            for (fl_int i = 0; i < n; i++) survey->norms[first + i] = space.norms[i];
+        if (moments->norms)
+            for (fl_int i = 0; i < n; i++) moments->norms[first + i] = space.norms[i];
     }
     return fault;
 }

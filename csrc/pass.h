@@ -85,7 +85,7 @@ static void tile_residuals(workspace *work, fl_int first, fl_int n, fl_sums *sum
         if (problem->n_scores > 1) sum_softmax_lines(&tile, problem->n_scores, sums);
         else
             for (fl_int i = n; i % 4; i++) scores[i] = 0;
-        if (problem->drawn) draw_likely(&tile, problem->n_scores, first, problem->drawn + first);
+        if (problem->drawn) draw_classes(&tile, problem->n_scores, first, problem->drawn + first);
         scores += problem->n_scores * work->stride;
         sums += problem->n_scores;
     }

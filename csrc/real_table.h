@@ -10,13 +10,13 @@
 #include "sparse.h"
 #include "dense.h"
 #include "moments.h"
-#include "likely.h"
+#include "class_sample.h"
 #include "pass.h"
 #if FL_BITS == 64
 #include "dual.h"
 #include "update.h"
 #else
-#include "chances.h"
+#include "inclusion.h"
 #endif
 
 FL_END_TARGET
@@ -33,16 +33,16 @@ const fl_real_kernels FL_TABLE = {
     .copy_rows = copy_rows,
     .gram_scratch = gram_scratch,
     .gram = gram_chunk,
-    .likely_scratch = likely_scratch,
-    .likely_product = likely_product,
+    .class_sample_scratch = class_sample_scratch,
+    .class_sample_product = class_sample_product,
 #if FL_BITS == 64
     .scatter = scatter,
     .predict = predict,
     .compact = compact,
-    .survey_scratch = survey_scratch,
-    .survey = survey_chunk,
+    .moments_scratch = moments_scratch,
+    .moments = moments_chunk,
     .dual_sweep = dual_sweep,
-    .summarise = summarise,
+    .sum_and_range = sum_and_range,
     .add_and_dot = add_and_dot,
     .add_product = add_product,
     .sum_product = sum_product,
@@ -51,7 +51,7 @@ const fl_real_kernels FL_TABLE = {
     .constant_coef = constant_coef,
     .constant_step = constant_step,
 #else
-    .sum_chances = sum_chances,
+    .sum_inclusion = sum_inclusion,
     .draw_rows = draw_rows,
 #endif
 };

@@ -7,7 +7,7 @@ INLINE vec shrink(vec x, vec amount) {
 }
 
 /* Adaptive: AdaGrad in its follow-the-regularised-leader form. The `leader` is a closed function of
- * `dual` (its past gradients), `root` (their norm) and the penalty so far, l1 and l2. `scale` is
+ * `z` (its past gradients), `sqrt_n` (their norm) and the penalty so far, l1 and l2. `scale` is
  * its column's scale over the step size.
  *
  * `average` integrates scale * leader over a clock that now reads `now`, and may have stood still
@@ -17,8 +17,8 @@ static void adaptive_coef(const fl_coordinates *state, fl_int n, double l1, doub
     const fl_coordinates s = *state;
     double to_mean = now > 0 ? 1 / now : 0;
     for (fl_int j = 0; j < n; j += LANES) {
-        vec scale = load(s.scale + j), stiffness = mul_add(scale, load(s.root + j), splat(l2));
-        vec coef = keep((mask)(stiffness != 0), shrink(load(s.dual + j), splat(l1)) / stiffness);
+        vec scale = load(s.scale + j), stiffness = mul_add(scale, load(s.sqrt_n + j), splat(l2));
+        vec coef = keep((mask)(stiffness != 0), shrink(load(s.z + j), splat(l1)) / stiffness);
         vec average = load(s.average + j);
         if (s.last)
             store(s.average + j, average = mul_add(now - load(s.last + j), scale * coef, average));
@@ -36,23 +36,23 @@ static void adaptive_step(const fl_coordinates *state, fl_int n, double gain, do
                           double elapsed) {
     const fl_coordinates s = *state;
     for (fl_int j = 0; j < n; j += LANES) {
-        vec gradient = load(s.gradient + j) * gain, root = load(s.root + j);
+        vec gradient = load(s.gradient + j) * gain, sqrt_n = load(s.sqrt_n + j);
         vec scaled = load(s.scale + j) * load(s.leader + j);
-        vec new_root = square_root(mul_add(gradient * caution, gradient, root * root));
-        store(s.dual + j, mul_add(new_root - root, scaled, load(s.dual + j) - gradient));
-        store(s.root + j, new_root);
+        vec new_sqrt_n = square_root(mul_add(gradient * caution, gradient, sqrt_n * sqrt_n));
+        store(s.z + j, mul_add(new_sqrt_n - sqrt_n, scaled, load(s.z + j) - gradient));
+        store(s.sqrt_n + j, new_sqrt_n);
         store(s.average + j, mul_add(splat(elapsed), scaled, load(s.average + j)));
         store(s.gradient + j, (vec){0});
     }
 }
 
 /* Constant: the textbook step, coef = shrink((1 - l2) coef - gain gradient, l1), with the
- * coefficient kept in `dual`. The steps since `last` had no gradient, and are taken at once. */
+ * coefficient kept in `z`. The steps since `last` had no gradient, and are taken at once. */
 static void constant_coef(const fl_coordinates *state, fl_int n, double l1, double l2, double now) {
     const fl_coordinates s = *state;
     double log_decay = s.last ? log1p(-l2) : 0;
     for (fl_int j = 0; j < n; j += LANES) {
-        vec coef = load(s.dual + j);
+        vec coef = load(s.z + j);
         if (s.last) {
             vec missed = now - load(s.last + j), x = missed * log_decay, decay = exp_negative(x);
             /* The sum of the decays, (1 - decay) / l2, by its series where that would cancel. */
@@ -70,7 +70,7 @@ static void constant_step(const fl_coordinates *state, fl_int n, double gain, do
     for (fl_int j = 0; j < n; j += LANES) {
         vec coef = load(s.coef + j);
         coef = shrink(coef - mul_add(splat(l2), coef, gain * load(s.gradient + j)), splat(l1));
-        store(s.dual + j, keep(~(mask)(magnitude(coef) < 1e-250), coef)); /* subnormals are slow */
+        store(s.z + j, keep(~(mask)(magnitude(coef) < 1e-250), coef)); /* subnormals are slow */
         store(s.gradient + j, (vec){0});
     }
 }

@@ -22,8 +22,8 @@ from fastlogit.functions.threshold import best_threshold
 if TYPE_CHECKING:
     from fastlogit.estimators.cross_validation import LogisticRegressionCV
     from fastlogit.estimators.logistic import LogisticRegression
-    from fastlogit.estimators.saving import load
     from fastlogit.estimators.sgd import SGDClassifier
+    from fastlogit.storage.saving import load
 
 __all__ = [
     "LogisticRegression",
@@ -46,10 +46,10 @@ __all__ = [
 ]
 
 _ESTIMATOR_MODULES = {
-    "LogisticRegression": "logistic",
-    "LogisticRegressionCV": "cross_validation",
-    "SGDClassifier": "sgd",
-    "load": "saving",
+    "LogisticRegression": "estimators.logistic",
+    "LogisticRegressionCV": "estimators.cross_validation",
+    "SGDClassifier": "estimators.sgd",
+    "load": "storage.saving",
 }
 
 
@@ -58,7 +58,7 @@ def __getattr__(name: str) -> Any:
         return import_module(f"fastlogit.{name}")
     if name not in _ESTIMATOR_MODULES:
         raise AttributeError(f"module 'fastlogit' has no attribute {name!r}")
-    module = import_module(f"fastlogit.estimators.{_ESTIMATOR_MODULES[name]}")
+    module = import_module(f"fastlogit.{_ESTIMATOR_MODULES[name]}")
     return globals().setdefault(name, getattr(module, name))
 
 

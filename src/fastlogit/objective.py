@@ -13,11 +13,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastlogit._kernels.vectors import add, dot
+from fastlogit.data.block import Block
+from fastlogit.data.interface import Rows, Task
+from fastlogit.data.requests import Detail, Dual, Position, UnusualRows
+from fastlogit.data.sweeps import sweep
 from fastlogit.loss_table import Loss
-from fastlogit.rows.block import Block
-from fastlogit.rows.interface import Rows, Task
-from fastlogit.rows.requests import Detail, Dual, Position, UnusualRows
-from fastlogit.rows.sweeps import sweep
 
 T = TypeVar("T")
 Array = NDArray[Any]

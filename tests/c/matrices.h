@@ -122,23 +122,23 @@ static void check_gram(const example *e) {
 }
 
 /* With no more classes than are drawn, the sample is the whole Hessian. */
-static void check_likely(const example *e) {
+static void check_class_sample(const example *e) {
     fl_int n = e->n, d = e->d, k = e->k, stride = fl_padded(d + 1);
     fl_problem problem = e->problem;
     fl_pass pass = e->pass;
-    pass.problems = &problem, problem.drawn = ZEROS(float, 2 * FL_LIKELY * n);
+    pass.problems = &problem, problem.drawn = ZEROS(float, 2 * FL_DRAWN * n);
     FL_TABLE.accumulate(&pass, 0, n, SCRATCH(FL_TABLE.pass_scratch(&pass)), ZEROS(fl_sums, k), NULL);
     real *direction = RANDOM(real, k * stride, -1 / sqrt(d), 1 / sqrt(d));
-    fl_likely likely = {{.X = e->X, .n_kept = d, .centre = RANDOM(double, d, -0.5, 0.5), .scale = RANDOM(double, d, 0.5, 1)},
+    fl_class_sample sample = {{.X = e->X, .n_kept = d, .centre = RANDOM(double, d, -0.5, 0.5), .scale = RANDOM(double, d, 0.5, 1)},
                         k, problem.drawn, direction};
     double *out = ZEROS(double, k * stride), *wanted = ZEROS(double, k * stride);
-    FL_TABLE.likely_product(&likely, 0, n, SCRATCH(FL_TABLE.likely_scratch(&likely)), out);
+    FL_TABLE.class_sample_product(&sample, 0, n, SCRATCH(FL_TABLE.class_sample_scratch(&sample)), out);
     FOR(i, n) {
-        double change[FL_LIKELY] = {0}, mean = 0, *p = e->p + i * k;
-        FOR(c, k) FOR(j, d + 1) change[c] += direction[c * stride + j] * standardised(e, &likely.frame, i, j);
+        double change[FL_DRAWN] = {0}, mean = 0, *p = e->p + i * k;
+        FOR(c, k) FOR(j, d + 1) change[c] += direction[c * stride + j] * standardised(e, &sample.frame, i, j);
         FOR(c, k) mean += p[c] * change[c];
         FOR(c, k) FOR(j, d + 1)
-            wanted[c * stride + j] += e->w[source_row(e, i)] * p[c] * (change[c] - mean) * standardised(e, &likely.frame, i, j);
+            wanted[c * stride + j] += e->w[source_row(e, i)] * p[c] * (change[c] - mean) * standardised(e, &sample.frame, i, j);
     }
     FOR(at, k * stride) WITHIN(out[at], wanted[at], 1e-5 * n);
 }
@@ -171,25 +171,25 @@ static void check_predictions(const example *e) {
     }
 }
 
-static void check_survey(const example *e) {
+static void check_moments(const example *e) {
     fl_int n = e->n, d = e->d, line = fl_padded(d);
     double *centre = ZEROS(double, line), *precision = ZEROS(double, line), *out = ZEROS(double, 4 * line);
     FOR(j, d) centre[j] = uniform(-0.5, 0.5), precision[j] = uniform(0, 2);
-    fl_survey survey = {.X = e->X, .weights = COLUMN(e->w), .centre = centre, .precision = precision,
+    fl_moments moments = {.X = e->X, .weights = COLUMN(e->w), .centre = centre, .precision = precision,
                         .cap = RANDOM(double, line, 0.5, 1), .norms = ZEROS(float, n)};
-    EQUAL(FL_TABLE.survey(&survey, 0, n, SCRATCH(FL_TABLE.survey_scratch(&survey)), out), 0);
+    EQUAL(FL_TABLE.moments(&moments, 0, n, SCRATCH(FL_TABLE.moments_scratch(&moments)), out), 0);
     double *norms = ZEROS(double, n);
     FOR(j, d) {
         double first = 0, second = 0;
         FOR(i, n) {
             double x = e->x[i * d + j], deviation = e->X.indptr && !x ? 0 : x - centre[j];
             first += e->w[i] * deviation, second += e->w[i] * deviation * deviation;
-            norms[i] += fmin(precision[j] * deviation * deviation, survey.cap[j]);
+            norms[i] += fmin(precision[j] * deviation * deviation, moments.cap[j]);
         }
-        NEAR(e->X.indptr ? ((fl_moments *)out)[j].first : out[j], first, n);
-        NEAR(e->X.indptr ? ((fl_moments *)out)[j].second : out[line + j], second, n);
+        NEAR(e->X.indptr ? ((fl_sparse_moments *)out)[j].first : out[j], first, n);
+        NEAR(e->X.indptr ? ((fl_sparse_moments *)out)[j].second : out[line + j], second, n);
     }
-    FOR(i, n) WITHIN(survey.norms[i], norms[i], 1e-6 * norms[i]);
+    FOR(i, n) WITHIN(moments.norms[i], norms[i], 1e-6 * norms[i]);
 }
 
 /* In two batches, with the least room that fl_compact allows. */
@@ -240,10 +240,10 @@ static void check_matrix(layout kind, fl_int n, fl_int d, fl_int k) {
     make_matrix(&e, kind), make_model(&e);
     check_gradient(&e, false);
     if (k == 1) check_copy(&e), check_gram(&e);
-    if (k > 1 && k <= FL_LIKELY && kind < CSR) check_likely(&e);
+    if (k > 1 && k <= FL_DRAWN && kind < CSR) check_class_sample(&e);
 #if FL_BITS == 64
     check_predictions(&e), check_dual(&e);
-    if (k == 1) check_survey(&e);
+    if (k == 1) check_moments(&e);
     if (kind >= CSR) check_gradient(&e, true), check_compact(&e);
 #endif
 }

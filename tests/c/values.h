@@ -84,7 +84,7 @@ static void check_sums(fl_int n) {
     double *x = RANDOM(double, n, 1, 2), *y = ZEROS(double, n), *z = RANDOM(double, n, -1, 1);
     double out[3], sum = 0, low = INFINITY, high = 0, dot = 0;
     FOR(i, n) sum += x[i], low = fmin(low, x[i]), high = fmax(high, x[i]), dot += 3 * x[i] * z[i];
-    FL_TABLE.summarise(&COLUMN(x), 0, n, out);
+    FL_TABLE.sum_and_range(&COLUMN(x), 0, n, out);
     NEAR(out[0], sum, n), EQUAL(out[1], low), EQUAL(out[2], high);
     NEAR(FL_TABLE.add_and_dot(y, 3, x, z, n), dot, n);
     FOR(i, n) EQUAL(y[i], 3 * x[i]);
@@ -100,10 +100,10 @@ static double plain_shrink(double x, double amount) { return copysign(fmax(0, fa
 static void check_updates(fl_int n) {
     CASE_IS("updates, length %td", n);
     fl_int size = fl_padded(n);
-    double *dual = RANDOM(double, size, -1, 1), *root = RANDOM(double, size, 0, 2);
+    double *z = RANDOM(double, size, -1, 1), *sqrt_n = RANDOM(double, size, 0, 2);
     double *gradient = RANDOM(double, size, -1, 1), l1 = 0.01, l2 = 0.1, gain = 0.5, now = 9;
 #define COPY(array) memcpy(ZEROS(double, size), array, size * sizeof(double))
-    fl_coordinates s = {.dual = COPY(dual), .root = COPY(root), .gradient = COPY(gradient),
+    fl_coordinates s = {.z = COPY(z), .sqrt_n = COPY(sqrt_n), .gradient = COPY(gradient),
                         .average = ZEROS(double, size), .coef = ZEROS(double, size),
                         .scale = RANDOM(double, size, 1, 2), .last = ZEROS(double, size)};
     double lean = 0.25, caution = 0.6, elapsed = 2;
@@ -112,19 +112,19 @@ static void check_updates(fl_int n) {
     FL_TABLE.adaptive_coef(&s, n, l1, l2, now, lean);
     FL_TABLE.adaptive_step(&s, n, gain, caution, elapsed);
     FOR(j, n) {
-        double leader = plain_shrink(dual[j], l1) / (s.scale[j] * root[j] + l2);
+        double leader = plain_shrink(z[j], l1) / (s.scale[j] * sqrt_n[j] + l2);
         double mean = leader * (now - s.last[j]) / now, g = gain * gradient[j];
         NEAR(s.leader[j], leader, 1), NEAR(s.coef[j], (1 - lean) * leader + lean * mean, 1);
-        NEAR(s.root[j], hypot(sqrt(caution) * g, root[j]), 1), EQUAL(s.gradient[j], 0);
-        NEAR(s.dual[j], dual[j] - g + (s.root[j] - root[j]) * s.scale[j] * leader, 1);
+        NEAR(s.sqrt_n[j], hypot(sqrt(caution) * g, sqrt_n[j]), 1), EQUAL(s.gradient[j], 0);
+        NEAR(s.z[j], z[j] - g + (s.sqrt_n[j] - sqrt_n[j]) * s.scale[j] * leader, 1);
         NEAR(s.average[j], (now - s.last[j] + elapsed) * s.scale[j] * leader, 1);
     }
-    s.dual = COPY(dual), s.gradient = COPY(gradient);
+    s.z = COPY(z), s.gradient = COPY(gradient);
     FL_TABLE.constant_coef(&s, n, l1, l2, now);
     FL_TABLE.constant_step(&s, n, gain, l1, l2);
     FOR(j, n) {
-        FOR(missed, now - s.last[j]) dual[j] = plain_shrink((1 - l2) * dual[j], l1);
-        NEAR(s.dual[j], plain_shrink((1 - l2) * dual[j] - gain * gradient[j], l1), 1);
+        FOR(missed, now - s.last[j]) z[j] = plain_shrink((1 - l2) * z[j], l1);
+        NEAR(s.z[j], plain_shrink((1 - l2) * z[j] - gain * gradient[j], l1), 1);
     }
 }
 #endif

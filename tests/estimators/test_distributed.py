@@ -26,8 +26,8 @@ from sklearn.metrics import log_loss
 
 import fastlogit
 from fastlogit import LogisticRegression, SGDClassifier
+from fastlogit.data import pools
 from fastlogit.estimators.distributed import load_dask
-from fastlogit.rows import pools
 
 rng = np.random.default_rng(0)
 N, CHUNKS = 3000, (700, 0, 1, 1299, 1000)

@@ -30,7 +30,7 @@ from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
 
 from fastlogit import LogisticRegression, LogisticRegressionCV, SGDClassifier, load
-from fastlogit.estimators import snapshot
+from fastlogit.storage import snapshot
 
 FIXTURES = Path(__file__).parent / "fixtures"
 EXPECTED = json.loads((FIXTURES / "expected.json").read_text())

@@ -8,10 +8,10 @@ from scipy.special import softmax
 from sklearn.linear_model import LogisticRegression as Stock
 
 from fastlogit import LogisticRegression, LogisticRegressionCV
-from fastlogit._kernels.moments import N_LIKELY
-from fastlogit.rows.block import Block
-from fastlogit.rows.interface import Task
-from fastlogit.rows.requests import Detail, Position
+from fastlogit._kernels.moments import N_DRAWN
+from fastlogit.data.block import Block
+from fastlogit.data.interface import Task
+from fastlogit.data.requests import Detail, Position
 from fastlogit.solvers.costs import Costs, Rung
 
 K = 70
@@ -39,7 +39,7 @@ def objective(model, X, weights):
 def test_the_sample_has_the_probabilities_on_average():
     rows = Block(np.tile(X[:1] / 3, (20_000, 1)), [np.zeros(20_000, np.uint8)], [None])
     drawn = rows.kept(Position(Task(K), TRUTH, True, Detail.LIKELY)).drawn
-    weights, classes = drawn[:N_LIKELY].ravel(), drawn[N_LIKELY:].ravel().astype(int)
+    weights, classes = drawn[:N_DRAWN].ravel(), drawn[N_DRAWN:].ravel().astype(int)
     wanted = softmax(X[0] / 3 @ TRUTH[:-1] + TRUTH[-1])
     standard_errors = np.sqrt(np.bincount(classes, weights**2, K)) / 20_000
     assert np.all(abs(np.bincount(classes, weights, K) / 20_000 - wanted) < 4 * standard_errors)

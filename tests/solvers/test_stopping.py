@@ -11,7 +11,7 @@ from scipy import sparse
 from sklearn.exceptions import ConvergenceWarning
 
 from fastlogit import LogisticRegression, LogisticRegressionCV
-from fastlogit.rows.block import Block
+from fastlogit.data.block import Block
 from fastlogit.solvers import column_model, descent, exact
 from fastlogit.solvers.columns import Surveyor
 from fastlogit.solvers.costs import Costs, Rung

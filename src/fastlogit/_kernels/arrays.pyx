@@ -160,7 +160,7 @@ cdef class Problems:
             item.weights = column_of(weights, X.n_source_rows, scale)
             item.pooled = curvature is None or curvature.size < item.n_scores * n_rows
             item.curvature = <float *>address(curvature, cnp.NPY_FLOAT, n_rows)
-            item.drawn = <float *>address(drawn, cnp.NPY_FLOAT, 2 * core.FL_LIKELY * n_rows)
+            item.drawn = <float *>address(drawn, cnp.NPY_FLOAT, 2 * core.FL_DRAWN * n_rows)
             self.n_scores += item.n_scores
             item += 1
 

@@ -4,7 +4,7 @@ from libc.stdint cimport int32_t, int64_t, uint8_t, uint64_t
 cdef extern from "fastlogit.h" nogil:
     ctypedef Py_ssize_t fl_int
     enum:
-        FL_PAD, FL_LIKELY, FL_PAIR_TILE, FL_BROKEN_CSR, FL_NOT_FINITE, FL_DUPLICATES
+        FL_PAD, FL_DRAWN, FL_PAIR_TILE, FL_BROKEN_CSR, FL_NOT_FINITE, FL_DUPLICATES
     fl_int fl_padded(fl_int n)
 
     ctypedef enum fl_dtype:
@@ -59,7 +59,7 @@ cdef extern from "fastlogit.h" nogil:
         const int64_t *label_index
         double *residuals
 
-    ctypedef struct fl_survey:
+    ctypedef struct fl_moments:
         fl_matrix X
         fl_column weights
         const double *centre
@@ -75,18 +75,18 @@ cdef extern from "fastlogit.h" nogil:
         const double *centre
         const double *scale
 
-    ctypedef struct fl_likely:
+    ctypedef struct fl_class_sample:
         fl_gram frame
         fl_int n_scores
         const float *drawn
         const void *direction
 
-    ctypedef struct fl_chances:
+    ctypedef struct fl_inclusion:
         const float *curvature
         const float *norms
         float rate
 
-    float fl_chance(const fl_chances *chances, fl_int row)
+    float fl_inclusion_probability(const fl_inclusion *chances, fl_int row)
 
     ctypedef struct fl_compact:
         int32_t *indptr
@@ -109,8 +109,8 @@ cdef extern from "fastlogit.h" nogil:
         double *sums
 
     ctypedef struct fl_coordinates:
-        double *dual
-        double *root
+        double *z
+        double *sqrt_n
         double *average
         double *coef
         double *gradient
@@ -133,18 +133,18 @@ cdef extern from "fastlogit.h" nogil:
         int (*copy_rows)(const fl_matrix *, fl_int, fl_int, void *, fl_int) noexcept nogil
         fl_int (*gram_scratch)(const fl_gram *) noexcept nogil
         int (*gram)(const fl_gram *, fl_int, fl_int, void *, void *) noexcept nogil
-        fl_int (*likely_scratch)(const fl_likely *) noexcept nogil
-        void (*likely_product)(const fl_likely *, fl_int, fl_int, void *, double *) noexcept nogil
-        void (*sum_chances)(const fl_chances *, fl_int, fl_int, double *) noexcept nogil
-        void (*draw_rows)(const fl_chances *, fl_int, fl_int, uint8_t *) noexcept nogil
+        fl_int (*class_sample_scratch)(const fl_class_sample *) noexcept nogil
+        void (*class_sample_product)(const fl_class_sample *, fl_int, fl_int, void *, double *) noexcept nogil
+        void (*sum_inclusion)(const fl_inclusion *, fl_int, fl_int, double *) noexcept nogil
+        void (*draw_rows)(const fl_inclusion *, fl_int, fl_int, uint8_t *) noexcept nogil
         void (*scatter)(const fl_pass *, fl_int, fl_int, fl_int, fl_int, double *) noexcept nogil
         int (*predict)(const fl_pass *, fl_link, int, fl_int, fl_int, void *,
                        double *) noexcept nogil
         fl_int (*compact)(const fl_matrix *, fl_int, fl_int, fl_compact *) noexcept nogil
-        fl_int (*survey_scratch)(const fl_survey *) noexcept nogil
-        int (*survey)(const fl_survey *, fl_int, fl_int, void *, void *) noexcept nogil
+        fl_int (*moments_scratch)(const fl_moments *) noexcept nogil
+        int (*moments)(const fl_moments *, fl_int, fl_int, void *, void *) noexcept nogil
         int (*dual_sweep)(const fl_dual *, fl_int, void *) noexcept nogil
-        void (*summarise)(const fl_column *, fl_int, fl_int, double *) noexcept nogil
+        void (*sum_and_range)(const fl_column *, fl_int, fl_int, double *) noexcept nogil
         double (*add_and_dot)(double *, double, const double *, const double *,
                               fl_int) noexcept nogil
         void (*add_product)(double *, double, const double *, const double *, fl_int) noexcept nogil

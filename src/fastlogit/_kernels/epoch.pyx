@@ -172,8 +172,8 @@ cdef void merge_lanes(Epoch *epoch) noexcept nogil:
     cdef fl_int i
     for i in range(epoch.n_lanes):
         panel = &epoch.lanes[i].panel
-        arrays[0][i], arrays[1][i] = panel.weights.dual, panel.weights.root
-        arrays[2][i], arrays[3][i] = panel.weights.average, panel.intercepts.dual
+        arrays[0][i], arrays[1][i] = panel.weights.z, panel.weights.sqrt_n
+        arrays[2][i], arrays[3][i] = panel.weights.average, panel.intercepts.z
         arrays[4][i] = <double *>&panel.clock
     for i in range(3):
         average(arrays[i], epoch.n_lanes, panel.size)

@@ -121,7 +121,7 @@ cdef int error_chunk(void *pointer, fl_int chunk, char *_scratch) noexcept nogil
 
 cdef int summary_chunk(void *pointer, fl_int chunk, char *_scratch) noexcept nogil:
     cdef Columns *job = <Columns *>pointer
-    reals(False).summarise(&job.values, boundary(job.n, job.n_chunks, chunk),
+    reals(False).sum_and_range(&job.values, boundary(job.n, job.n_chunks, chunk),
                            boundary(job.n, job.n_chunks, chunk + 1), job.results[chunk])
     return 0
 
@@ -141,7 +141,7 @@ def mean_absolute_error(labels, proba, weights, double weight_scale):
     return total / job.n
 
 
-def summarise(values):
+def sum_and_range(values):
     """The sum, the least and the greatest of a vector. The sum is NaN if any value is."""
     cdef Columns job
     cdef fl_int chunk

@@ -4,9 +4,9 @@ from numpy.typing import NDArray
 
 from fastlogit._kernels.arrays import Matrix
 
-N_LIKELY: int
+N_DRAWN: int
 
-def survey(
+def column_moments(
     X: Matrix,
     weights: NDArray[Any] | None,
     centre: NDArray[Any],
@@ -22,7 +22,7 @@ def gram(
     position: NDArray[Any] | None,
     float32: bool,
 ) -> NDArray[Any]: ...
-def likely_product(
+def class_sample_product(
     X: Matrix,
     drawn: NDArray[Any] | None,
     k: int,

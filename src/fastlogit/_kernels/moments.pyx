@@ -6,28 +6,28 @@ from libc.string cimport memcpy, memset
 
 from fastlogit._kernels.arrays cimport Matrix, address, column_of, empty, raise_faults
 from fastlogit._kernels.core cimport (
-    FL_LIKELY,
-    fl_chance,
-    fl_chances,
+    FL_DRAWN,
+    fl_inclusion_probability,
+    fl_inclusion,
     fl_gram,
     fl_int,
-    fl_likely,
+    fl_class_sample,
     fl_padded,
     fl_real_kernels,
-    fl_survey,
+    fl_moments,
 )
 from fastlogit._kernels.runtime cimport MAX_CHUNKS, add_parts, boundary, chunks_for, reals, run
 
 cnp.import_array()
 
-N_LIKELY = FL_LIKELY
+N_DRAWN = FL_DRAWN
 
 cdef enum:
     BAND = 16  # lines of a Gram matrix that one task finishes
 
 cdef struct Job:
-    fl_survey survey
-    fl_likely likely
+    fl_moments moments
+    fl_class_sample sample
     const fl_real_kernels *kernels
     fl_int n_rows, n_chunks, size
     double *parts
@@ -39,10 +39,10 @@ cdef int moment_chunk(void *pointer, fl_int chunk, char *scratch) noexcept nogil
     cdef fl_int last = boundary(job.n_rows, job.n_chunks, chunk + 1)
     cdef double *out = job.parts + chunk * job.size
     memset(out, 0, job.size * sizeof(double))
-    if job.likely.drawn:
-        job.kernels.likely_product(&job.likely, first, last, scratch, out)
+    if job.sample.drawn:
+        job.kernels.class_sample_product(&job.sample, first, last, scratch, out)
         return 0
-    return job.kernels.survey(&job.survey, first, last, scratch, out)
+    return job.kernels.moments(&job.moments, first, last, scratch, out)
 
 
 cdef cnp.ndarray sum_chunks(Job *job, fl_int n_lines, fl_int width, double work, fl_int scratch):
@@ -61,7 +61,7 @@ cdef cnp.ndarray padded_copy(values, fl_int n):
     return copy
 
 
-def survey(Matrix X not None, weights, centre, precision=None, cap=None, norms=None):
+def column_moments(Matrix X not None, weights, centre, precision=None, cap=None, norms=None):
     """The weighted sums of 1, x - centre and (x - centre)^2 over each column's stored entries.
 
     Returns three vectors. The first is None for dense rows, where every entry is stored.
@@ -80,15 +80,15 @@ def survey(Matrix X not None, weights, centre, precision=None, cap=None, norms=N
         centre = padded_copy(centre, d)
     if norms is not None:
         precision, cap = padded_copy(precision, d), padded_copy(cap, d)
-    job.survey.X, job.survey.weights = X.view, column_of(weights, n, 1)
-    job.survey.cap = <double *>address(cap, cnp.NPY_DOUBLE, d)
-    job.survey.centre = <double *>address(centre, cnp.NPY_DOUBLE, d)
-    job.survey.precision = <double *>address(precision, cnp.NPY_DOUBLE, d)
-    job.survey.norms = <float *>address(norms, cnp.NPY_FLOAT, n)
+    job.moments.X, job.moments.weights = X.view, column_of(weights, n, 1)
+    job.moments.cap = <double *>address(cap, cnp.NPY_DOUBLE, d)
+    job.moments.centre = <double *>address(centre, cnp.NPY_DOUBLE, d)
+    job.moments.precision = <double *>address(precision, cnp.NPY_DOUBLE, d)
+    job.moments.norms = <float *>address(norms, cnp.NPY_FLOAT, n)
     job.kernels, job.n_rows = reals(False), n
     job.n_chunks = chunks_for(work, max(2 * (X.n_values() > 4 * d),
                                         X.n_values() / max(d, 1) / (16 if sparse else 256)))
-    scratch = job.kernels.survey_scratch(&job.survey)
+    scratch = job.kernels.moments_scratch(&job.moments)
     if sparse:
         sums = sum_chunks(&job, d, 4, work, scratch)
         return sums[:d, 0], sums[:d, 1], sums[:d, 2]
@@ -164,9 +164,9 @@ def gram(Matrix X not None, weights, centre, scale, position, bint float32):
     return out
 
 
-def likely_product(Matrix X not None, drawn not None, fl_int k, direction, centre not None,
+def class_sample_product(Matrix X not None, drawn not None, fl_int k, direction, centre not None,
                    scale not None, bint float32):
-    """A (d + 1, k) direction times the Hessian of dense rows that a pass has drawn: see likely.h.
+    """A (d + 1, k) direction times the Hessian of dense rows that a pass has drawn: see class_sample.h.
 
     Both are in the coordinates of `gram`. With no direction, it gives the intercepts' column of
     each class's own block.
@@ -177,50 +177,50 @@ def likely_product(Matrix X not None, drawn not None, fl_int k, direction, centr
         raise ValueError("Expected dense rows.")
     cdef cnp.ndarray lines = empty(k, width, cnp.NPY_FLOAT if float32 else cnp.NPY_DOUBLE)
     memset(&job, 0, sizeof(Job))
-    job.likely = fl_likely(
+    job.sample = fl_class_sample(
         fl_gram(X.view, NULL, d, NULL, <double *>address(centre, cnp.NPY_DOUBLE, d),
                 <double *>address(scale, cnp.NPY_DOUBLE, d)),
-        k, <float *>address(drawn, cnp.NPY_FLOAT, 2 * FL_LIKELY * n), NULL)
+        k, <float *>address(drawn, cnp.NPY_FLOAT, 2 * FL_DRAWN * n), NULL)
     if direction is not None:
-        lines[:, :d + 1], lines[:, d + 1:], job.likely.direction = direction.T, 0, lines.data
-    for i in range(FL_LIKELY * n, 2 * FL_LIKELY * n):
-        if not 0 <= job.likely.drawn[i] < k:
+        lines[:, :d + 1], lines[:, d + 1:], job.sample.direction = direction.T, 0, lines.data
+    for i in range(FL_DRAWN * n, 2 * FL_DRAWN * n):
+        if not 0 <= job.sample.drawn[i] < k:
             raise ValueError(f"Expected classes below {k}.")
-    cdef double work = 16.0 * FL_LIKELY * n * width
+    cdef double work = 16.0 * FL_DRAWN * n * width
     job.kernels, job.n_rows = reals(float32), n
-    job.n_chunks = chunks_for(work, max(2, min(FL_LIKELY * n / (200.0 * k), 2.0**24 / k / width)))
-    return sum_chunks(&job, k, width, work, job.kernels.likely_scratch(&job.likely))[:k, :d + 1].T
+    job.n_chunks = chunks_for(work, max(2, min(FL_DRAWN * n / (200.0 * k), 2.0**24 / k / width)))
+    return sum_chunks(&job, k, width, work, job.kernels.class_sample_scratch(&job.sample))[:k, :d + 1].T
 
 
 cdef struct Sampling:
-    fl_chances chances
+    fl_inclusion rule
     fl_int n_rows, n_chunks
     double sums[MAX_CHUNKS][2]
     uint8_t *chosen
 
 
 cdef int sampling_chunk(void *pointer, fl_int chunk, char *_scratch) noexcept nogil:
-    """Sum the chances, or draw the rows once there is room for the result."""
+    """Sum the rule, or draw the rows once there is room for the result."""
     cdef Sampling *job = <Sampling *>pointer
     cdef fl_int first = boundary(job.n_rows, job.n_chunks, chunk)
     cdef fl_int last = boundary(job.n_rows, job.n_chunks, chunk + 1)
     if job.chosen:
-        reals(True).draw_rows(&job.chances, first, last, job.chosen)
+        reals(True).draw_rows(&job.rule, first, last, job.chosen)
     else:
-        reals(True).sum_chances(&job.chances, first, last, job.sums[chunk])
+        reals(True).sum_inclusion(&job.rule, first, last, job.sums[chunk])
     return 0
 
 
 def sample(curvature, norms, double size):
     """About `size` rows, each taken with a chance in proportion to curvature * (norm + 1).
 
-    Returns their positions and the inverses of their chances.
+    Returns their positions and the inverses of their rule.
     """
     cdef Sampling job
     cdef fl_int n = len(curvature), chunk, i
     cdef double expected, uncapped, work = 8.0 * n
-    cdef cnp.ndarray chosen = empty(1, n, cnp.NPY_BOOL), rows, boosts
-    job.chances = fl_chances(<float *>address(curvature, cnp.NPY_FLOAT, n),
+    cdef cnp.ndarray chosen = empty(1, n, cnp.NPY_BOOL), rows, importance
+    job.rule = fl_inclusion(<float *>address(curvature, cnp.NPY_FLOAT, n),
                              <float *>address(norms, cnp.NPY_FLOAT, n), 1e-12)
     job.n_rows, job.n_chunks, job.chosen = n, chunks_for(work, 1e9), NULL
     for _ in range(8):  # Newton's method from below, as the expected size is concave in the rate
@@ -231,12 +231,12 @@ def sample(curvature, norms, double size):
             uncapped += job.sums[chunk][1]
         if not uncapped > 0 or expected > 0.8 * size:
             break
-        job.chances.rate = min(1e25, job.chances.rate * (1 + (size - expected) / uncapped))
+        job.rule.rate = min(1e25, job.rule.rate * (1 + (size - expected) / uncapped))
     job.chosen = <uint8_t *>chosen.data
     run(sampling_chunk, &job, job.n_chunks, work, 0)
     rows = chosen[0].nonzero()[0].astype("int64", copy=False)
-    boosts = empty(1, rows.shape[0], cnp.NPY_DOUBLE)
+    importance = empty(1, rows.shape[0], cnp.NPY_DOUBLE)
     for i in range(rows.shape[0]):
-        (<double *>boosts.data)[i] = max(
-            1, 1.0 / fl_chance(&job.chances, (<int64_t *>rows.data)[i]))
-    return rows, boosts[0]
+        (<double *>importance.data)[i] = max(
+            1, 1.0 / fl_inclusion_probability(&job.rule, (<int64_t *>rows.data)[i]))
+    return rows, importance[0]

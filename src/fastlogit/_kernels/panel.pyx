@@ -9,7 +9,7 @@ cdef fl_int panel_bytes(fl_int n_columns, fl_int n_scores) noexcept nogil:
 
 
 cdef double *lay_out_run(fl_coordinates *run, double *memory, fl_int size) noexcept nogil:
-    run.dual, run.root, run.average = memory, memory + size, memory + 2 * size
+    run.z, run.sqrt_n, run.average = memory, memory + size, memory + 2 * size
     run.coef, run.gradient = memory + 3 * size, memory + 4 * size
     run.scale, run.leader, run.last = memory + 5 * size, memory + 6 * size, memory + 7 * size
     return memory + 8 * size

@@ -2,7 +2,7 @@
 
 A column has one record, so a sparse batch touches a cache line or two for each column in it:
 
-    centre, spread, stamp, dual[k], root[k], average[k]
+    centre, spread, stamp, z[k], sqrt_n[k], average[k]
 
 The intercepts have a last record of the same form. csrc/update.h explains the accumulators.
 """
@@ -18,8 +18,8 @@ from fastlogit._kernels.core cimport fl_column, fl_compact, fl_coordinates, fl_m
 from fastlogit._kernels.panel cimport lay_out, panel_bytes, update_coef
 from fastlogit._kernels.runtime cimport reals, run
 
-from fastlogit._kernels.logits import summarise
-from fastlogit._kernels.moments import survey
+from fastlogit._kernels.logits import sum_and_range
+from fastlogit._kernels.moments import column_moments
 
 cnp.import_array()
 
@@ -40,7 +40,7 @@ cdef inline void load_column(const fl_coordinates *own, const double *record, do
                              fl_int k, fl_int at, fl_int per_score) noexcept nogil:
     cdef fl_int c
     for c in range(k):
-        own.dual[at], own.root[at] = record[HEADER + c], record[HEADER + k + c]
+        own.z[at], own.sqrt_n[at] = record[HEADER + c], record[HEADER + k + c]
         own.average[at] = record[HEADER + 2 * k + c]
         own.scale[at], own.last[at] = scale, record[STAMP]
         at += per_score
@@ -50,7 +50,7 @@ cdef inline void store_column(const fl_coordinates *own, double *record, fl_int 
                               fl_int per_score) noexcept nogil:
     cdef fl_int c
     for c in range(k):
-        record[HEADER + c], record[HEADER + k + c] = own.dual[at], own.root[at]
+        record[HEADER + c], record[HEADER + k + c] = own.z[at], own.sqrt_n[at]
         record[HEADER + 2 * k + c] = own.average[at]
         at += per_score
 
@@ -140,8 +140,8 @@ cdef class State:
             for i in range(n):
                 (<double *>centre.data)[i] = pivot[(<int32_t *>columns.data)[i]]
 
-        stored, first, second = survey(part, weights, centre)
-        if not (summarise(second)[0] if n else 0) < 1e200:
+        stored, first, second = column_moments(part, weights, centre)
+        if not (sum_and_range(second)[0] if n else 0) < 1e200:
             raise_faults(core.FL_NOT_FINITE)
         totals[SEEN_ROWS] += X.view.n_rows
         totals[SEEN_WEIGHT] += total_weight
@@ -192,10 +192,10 @@ cdef class State:
         """Load the clock and the intercepts."""
         cdef fl_int c, k = self.rule.n_scores
         cdef double *record = self.record_data + self.n_cols * self.width + HEADER
-        memset(panel.intercepts.dual, 0, 6 * fl_padded(k) * sizeof(double))
+        memset(panel.intercepts.z, 0, 6 * fl_padded(k) * sizeof(double))
         panel.clock = self.clock[0]
         for c in range(k):
-            panel.intercepts.dual[c], panel.intercepts.root[c] = record[c], record[k + c]
+            panel.intercepts.z[c], panel.intercepts.sqrt_n[c] = record[c], record[k + c]
             panel.intercepts.average[c], panel.intercepts.scale[c] = record[2 * k + c], 1
 
     cdef void close(self, Panel *panel) noexcept nogil:
@@ -203,7 +203,7 @@ cdef class State:
         cdef double *record = self.record_data + self.n_cols * self.width + HEADER
         self.clock[0] = panel.clock
         for c in range(k):
-            record[c], record[k + c] = panel.intercepts.dual[c], panel.intercepts.root[c]
+            record[c], record[k + c] = panel.intercepts.z[c], panel.intercepts.sqrt_n[c]
             record[2 * k + c] = panel.intercepts.average[c]
 
     cdef void gather(self, Panel *panel, const int32_t *columns, fl_int first, fl_int n,
@@ -222,7 +222,7 @@ cdef class State:
         for c in range(k if by_score else 1):  # the padding
             end = (c + 1) * per_score if by_score else size
             for at in range(c * per_score + n * per_column, end):
-                own.dual[at] = own.root[at] = own.average[at] = own.scale[at] = own.last[at] = 0
+                own.z[at] = own.sqrt_n[at] = own.average[at] = own.scale[at] = own.last[at] = 0
         memset(own.gradient, 0, size * sizeof(double))
         for i in range(n):
             record = records + (columns[i] if columns else i) * width
@@ -283,9 +283,9 @@ cdef class State:
         cdef fl_int d = self.n_cols, k = self.rule.n_scores
         self.forget_centres()
         records, self.tiers = self.records, None
-        dual, root, average = (records[:, HEADER + i * k:HEADER + (i + 1) * k] for i in range(3))
+        z, sqrt_n, average = (records[:, HEADER + i * k:HEADER + (i + 1) * k] for i in range(3))
         if not self.rule.adaptive:
-            dual[:], records[:, STAMP] = point, self.clock.now
+            z[:], records[:, STAMP] = point, self.clock.now
             return
         spread = records[:, SPREAD:SPREAD + 1]
         scale = np.where(spread == 0, 1, spread) / self.rule.step
@@ -293,9 +293,10 @@ cdef class State:
         point[d] += np.einsum("j,jc->c", records[:d, CENTRE], point[:d])
         scale[d], penalised[d] = 1, 0
         # Without a history, the first step would be as large as any. Credit it with a short one.
-        np.maximum(root, scale * self.rule.step * 1e3 * (point != 0), out=root, where=root == 0)
-        dual[:] = point * (scale * root + self.rule.l2 * penalised)
-        dual += np.sign(point) * self.rule.l1 * penalised
+        credit = scale * self.rule.step * 1e3 * (point != 0)
+        np.maximum(sqrt_n, credit, out=sqrt_n, where=sqrt_n == 0)
+        z[:] = point * (scale * sqrt_n + self.rule.l2 * penalised)
+        z += np.sign(point) * self.rule.l1 * penalised
         average[:], records[:, STAMP] = scale * point * self.clock.now, self.clock.now
 
 

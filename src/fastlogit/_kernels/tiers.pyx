@@ -91,7 +91,7 @@ cdef class Tiers:
                 gain = (panel.clock.penalty - since.penalty) / (panel.clock.rows - since.rows)
                 reals(False).adaptive_step(&part, size, gain, caution, panel.clock.now - since.now)
             since[0], panel.size = panel.clock, panel.size + size
-            part.dual, part.root, part.scale = part.dual + size, part.root + size, part.scale + size
+            part.z, part.sqrt_n, part.scale = part.z + size, part.sqrt_n + size, part.scale + size
             part.average, part.gradient = part.average + size, part.gradient + size
             part.leader += size
 

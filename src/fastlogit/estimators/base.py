@@ -14,13 +14,13 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from fastlogit._kernels.arrays import Matrix, NotFinite, readable
 from fastlogit._kernels.passes import Link, predict
 from fastlogit._kernels.runtime import limit_threads
-from fastlogit.estimators import snapshot
+from fastlogit.data.inputs import as_array, find_not_finite, is_dask, is_sparse
+from fastlogit.data.interface import Array
+from fastlogit.data.tables import as_features, feature_names, not_finite_error
 from fastlogit.estimators.parameters import RULES, check_parameter
-from fastlogit.estimators.tables import as_features, feature_names, not_finite_error
 from fastlogit.estimators.training import Data
 from fastlogit.functions.hamming import hamming_loss
-from fastlogit.objective import Array
-from fastlogit.rows.inputs import as_array, find_not_finite, is_dask, is_sparse
+from fastlogit.storage import snapshot
 
 SCORES, ARGMAX = int(Link.SCORES), int(Link.ARGMAX)
 LINKS = {
@@ -106,7 +106,7 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
         ...     fastlogit.load(f"{folder}/model.fastlogit")
         LogisticRegression(C=inf)
         """
-        from fastlogit.estimators.saving import save
+        from fastlogit.storage.saving import save
 
         save(self, path)
 
@@ -132,7 +132,7 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
         >>> type(stock).__module__.split(".")[0], stock.predict([[2]]).tolist()
         ('sklearn', ['spam'])
         """
-        from fastlogit.estimators.export import to_sklearn
+        from fastlogit.storage.export import to_sklearn
 
         return to_sklearn(self)
 

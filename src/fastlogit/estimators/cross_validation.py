@@ -12,15 +12,15 @@ from sklearn.metrics import check_scoring, make_scorer
 from sklearn.model_selection import check_cv
 
 from fastlogit._kernels.vectors import dot
+from fastlogit.data import derive
+from fastlogit.data.block import Block
+from fastlogit.data.inputs import is_dask
 from fastlogit.estimators.base import LINKS
 from fastlogit.estimators.logistic import ExactClassifier, LogisticRegression
 from fastlogit.estimators.parameters import check_parameters, unit_penalty
 from fastlogit.estimators.training import Data, load, locating_bad_values, pose
 from fastlogit.functions.hamming import hamming_loss
 from fastlogit.objective import Array, Penalty, run_together
-from fastlogit.rows import derive
-from fastlogit.rows.block import Block
-from fastlogit.rows.inputs import is_dask
 from fastlogit.solvers.blas import single_threaded_blas
 from fastlogit.solvers.exact import Solver
 

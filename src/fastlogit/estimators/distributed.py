@@ -14,16 +14,16 @@ from dask.sizeof import sizeof
 from dask.task_spec import Task, TaskRef
 from sklearn.metrics import accuracy_score
 
-from fastlogit.estimators.labels import as_labels, encode, find_classes
-from fastlogit.estimators.tables import as_features, feature_names
+from fastlogit.data.inputs import as_array, as_vector, check_weights, is_dask, is_sparse
+from fastlogit.data.interface import Array
+from fastlogit.data.labels import as_labels, encode, find_classes
+from fastlogit.data.pools import new_task, pool_for
+from fastlogit.data.remote import RemoteRows, Shard, make_shard
+from fastlogit.data.tables import as_features, feature_names
 from fastlogit.estimators.training import Data
-from fastlogit.objective import Array
-from fastlogit.rows.inputs import as_array, as_vector, check_weights, is_dask, is_sparse
-from fastlogit.rows.pools import new_task, pool_for
-from fastlogit.rows.remote import RemoteRows, Shard, make_shard
 
 
-class Summary(NamedTuple):
+class BlockReport(NamedTuple):
     """What the client learns of a block."""
 
     shape: tuple[int, ...]
@@ -77,13 +77,13 @@ class Table:
             for name, values in given.items()
             if is_dask(values)
         }
-        jobs = [(partial(_summarise, checks[name]), refs) for name, refs in self.refs.items()]
-        self.summaries = dict(zip(self.refs, self.pool.each(*jobs), strict=True))
+        jobs = [(partial(_report, checks[name]), refs) for name, refs in self.refs.items()]
+        self.reports = dict(zip(self.refs, self.pool.each(*jobs), strict=True))
         self.edges = {
             name: np.cumsum([0, *(block.shape[0] for block in blocks)])
-            for name, blocks in self.summaries.items()
+            for name, blocks in self.reports.items()
         }
-        self.n_bytes = sum(block.n_bytes for blocks in self.summaries.values() for block in blocks)
+        self.n_bytes = sum(block.n_bytes for blocks in self.reports.values() for block in blocks)
         self.n_rows = int(self.edges["X"][-1])
         self._check_features()
         self.in_memory = {"y": self._check_labels(y), "sample_weight": self._weights(sample_weight)}
@@ -109,20 +109,20 @@ class Table:
         return new_task(join, *(self.refs[name][i] for i in blocks))
 
     def _shape(self, name: str) -> tuple[int, ...]:
-        widths = {block.shape[1:] for block in self.summaries[name] if block.shape[0]}
+        widths = {block.shape[1:] for block in self.reports[name] if block.shape[0]}
         if len(widths) > 1:
             raise ValueError(
                 f"The blocks of {name} have rows of shapes {sorted(widths)}. "
                 "Give every block the same columns."
             )
-        return int(self.edges[name][-1]), *min(widths, default=self.summaries[name][0].shape[1:])
+        return int(self.edges[name][-1]), *min(widths, default=self.reports[name][0].shape[1:])
 
     def _findings(self, name: str) -> list[Any]:
         """Of the blocks that have rows."""
-        for block, first in zip(self.summaries[name], self.edges[name], strict=False):
+        for block, first in zip(self.reports[name], self.edges[name], strict=False):
             if isinstance(block.finding, ValueError):
                 raise _renumbered(block.finding, first)
-        return [block.finding for block in self.summaries[name] if block.shape[0]]
+        return [block.finding for block in self.reports[name] if block.shape[0]]
 
     # These give stand-ins, which take no memory, to the checks of data in memory.
 
@@ -210,12 +210,12 @@ def _renumbered(error: ValueError, first: float, block: int = 0) -> ValueError:
 # What follows runs on the workers.
 
 
-def _summarise(check: Callable[[Any], Any], block: Any) -> Summary:
+def _report(check: Callable[[Any], Any], block: Any) -> BlockReport:
     try:
         finding = check(block) if block.shape[0] else None
     except ValueError as error:
         finding = error
-    return Summary(block.shape, sizeof(block), finding)
+    return BlockReport(block.shape, sizeof(block), finding)
 
 
 def _block_labels(block: Any) -> Array:

@@ -11,9 +11,9 @@ from sklearn.exceptions import ConvergenceWarning
 from fastlogit._kernels.runtime import limit_threads
 from fastlogit.estimators.base import LinearClassifier
 from fastlogit.estimators.parameters import check_parameters, unit_penalty
-from fastlogit.estimators.report import Summary
-from fastlogit.estimators.summary import class_totals, summarise
 from fastlogit.estimators.training import Data, Problem, load, locating_bad_values, pose
+from fastlogit.inference.report import Summary
+from fastlogit.inference.summary import class_totals, summarise
 from fastlogit.objective import Array, Penalty, Steps, run_together
 from fastlogit.solvers.blas import single_threaded_blas
 from fastlogit.solvers.exact import Solver

@@ -15,19 +15,19 @@ from sklearn.utils import check_random_state
 from fastlogit._kernels.arrays import NotFinite
 from fastlogit._kernels.runtime import limit_threads
 from fastlogit._kernels.state import State
+from fastlogit.data.block import Block
+from fastlogit.data.inputs import as_array, check_weights, is_dask
+from fastlogit.data.interface import Array
+from fastlogit.data.labels import as_labels, encode, find_classes
+from fastlogit.data.tables import as_features, feature_names
 from fastlogit.estimators import parameters
 from fastlogit.estimators.base import LinearClassifier
-from fastlogit.estimators.labels import as_labels, encode, find_classes
-from fastlogit.estimators.stream import Stream
-from fastlogit.estimators.tables import as_features, feature_names
 from fastlogit.estimators.training import Data, load, locate_not_finite, locating_bad_values, pose
 from fastlogit.loss_table import LOSSES
-from fastlogit.objective import Array
-from fastlogit.rows.block import Block
-from fastlogit.rows.inputs import as_array, check_weights, is_dask
 from fastlogit.solvers import sgd
 from fastlogit.solvers.result import Stop
 from fastlogit.solvers.starts import settle_absent
+from fastlogit.solvers.stream import Stream
 
 TOL = parameters.either(parameters.NOT_NEGATIVE, parameters.NONE)
 SCHEDULE_PARAMETERS = attrgetter(

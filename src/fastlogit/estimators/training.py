@@ -7,13 +7,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastlogit._kernels.arrays import NotFinite
-from fastlogit.estimators.labels import as_labels, encode, find_classes
-from fastlogit.estimators.tables import as_features, feature_names, not_finite_error
-from fastlogit.objective import Array
-from fastlogit.rows import derive
-from fastlogit.rows.block import Block
-from fastlogit.rows.inputs import check_weights, is_dask
-from fastlogit.rows.interface import Rows, Task
+from fastlogit.data import derive
+from fastlogit.data.block import Block
+from fastlogit.data.inputs import check_weights, is_dask
+from fastlogit.data.interface import Array, Rows, Task
+from fastlogit.data.labels import as_labels, encode, find_classes
+from fastlogit.data.tables import as_features, feature_names, not_finite_error
 from fastlogit.solvers.starts import others
 
 

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from fastlogit._kernels.counts import Unit, comparable, count, count_pairs, count_rows
 from fastlogit._kernels.logits import mean_absolute_error
-from fastlogit.rows.inputs import as_array, check_weights, is_sparse
+from fastlogit.data.inputs import as_array, check_weights, is_sparse
 
 SYMBOLS, LABELS, BITS = int(Unit.SYMBOLS), int(Unit.LABELS), int(Unit.BITS)
 

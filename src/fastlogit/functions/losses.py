@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 from fastlogit._kernels import logits as kernels
 from fastlogit._kernels.arrays import Matrix, Problems
 from fastlogit._kernels.passes import Link, combine_rows, evaluate, predict
-from fastlogit.rows.inputs import as_csr, as_matrix, as_real, as_vector, check_weights
+from fastlogit.data.inputs import as_csr, as_matrix, as_real, as_vector, check_weights
 
 FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from fastlogit.rows.inputs import as_array, check_weights, is_sparse
+from fastlogit.data.inputs import as_array, check_weights, is_sparse
 
 
 def best_threshold(

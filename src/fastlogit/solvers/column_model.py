@@ -14,9 +14,9 @@ from fastlogit._kernels.arrays import Matrix
 from fastlogit._kernels.centring import centred, uncentre
 from fastlogit._kernels.cholesky import TINY
 from fastlogit._kernels.coordinates import descend_columns
+from fastlogit.data import sampling
+from fastlogit.data.gathered import Sample, stack_and_centre
 from fastlogit.objective import Array, Evaluation, Objective
-from fastlogit.rows import sampling
-from fastlogit.rows.gathered import Sample, stack_and_centre
 from fastlogit.solvers.columns import Columns
 from fastlogit.solvers.proximal import MAX_HESSIAN, MAX_PROXIMAL, balance, minimise_model
 

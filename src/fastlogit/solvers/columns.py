@@ -6,11 +6,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastlogit._kernels.arrays import NotFinite
-from fastlogit.objective import Array
-from fastlogit.rows import derive
-from fastlogit.rows.block import Block
-from fastlogit.rows.interface import Rows
-from fastlogit.rows.requests import Metric
+from fastlogit.data import derive
+from fastlogit.data.block import Block
+from fastlogit.data.interface import Array, Rows
+from fastlogit.data.requests import Metric
 
 WIDE = 6000  # sparse columns beyond which no Hessian covers them all, so rare ones need no care
 PREVIEW = 2048  # rows that give a first idea of each column

@@ -1,7 +1,7 @@
 """Newton steps for many classes, by conjugate gradients on each row's likely classes.
 
 A product with that Hessian costs a small part of a pass, and sees how classes compete for a row,
-which no block for each class does. csrc/likely.h has the sample.
+which no block for each class does. csrc/class_sample.h has the sample.
 """
 
 from collections.abc import Callable
@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastlogit._kernels.vectors import add, dot
-from fastlogit.objective import Array
+from fastlogit.data.interface import Array
 from fastlogit.solvers.preconditioners import ByScore
 
 ENOUGH = 0.2  # the share of the gradient that may be left: the sample is no more accurate

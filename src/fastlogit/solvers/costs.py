@@ -6,8 +6,8 @@ Only their ratios matter.
 
 from enum import IntEnum
 
-from fastlogit.rows.interface import Layout
-from fastlogit.rows.requests import Detail
+from fastlogit.data.interface import Layout
+from fastlogit.data.requests import Detail
 
 MAX_ENTRIES = 2**25  # over all of a problem's dense blocks
 MANY = 64  # classes, of which a row's likely ones are a small part

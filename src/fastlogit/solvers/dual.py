@@ -12,8 +12,8 @@ from collections.abc import Callable
 import numpy as np
 
 from fastlogit._kernels.vectors import dot
+from fastlogit.data.requests import Dual
 from fastlogit.objective import Array, Objective, Steps
-from fastlogit.rows.requests import Dual
 from fastlogit.solvers.result import Result, Stop
 
 ROUNDING = 1e-14  # of a row's loss and gap in a sweep, however small they are

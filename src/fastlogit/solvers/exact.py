@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from fastlogit.data.block import Block
+from fastlogit.data.interface import Rows, Task
+from fastlogit.data.requests import UnusualRows
 from fastlogit.objective import Array, Evaluation, Objective, Penalty, Steps
-from fastlogit.rows.block import Block
-from fastlogit.rows.interface import Rows, Task
-from fastlogit.rows.requests import UnusualRows
 from fastlogit.solvers import dual, working_set
 from fastlogit.solvers.columns import Columns, Surveyor, fits_float32
 from fastlogit.solvers.descent import Descent

@@ -8,10 +8,10 @@ import numpy as np
 from fastlogit._kernels.centring import centred, uncentre
 from fastlogit._kernels.cholesky import TINY, Factor
 from fastlogit._kernels.vectors import add, dot
+from fastlogit.data import sampling
+from fastlogit.data.block import Block
+from fastlogit.data.requests import Detail, Frame, Position, UnusualRows
 from fastlogit.objective import Array, Objective
-from fastlogit.rows import sampling
-from fastlogit.rows.block import Block
-from fastlogit.rows.requests import Detail, Frame, Position, UnusualRows
 from fastlogit.solvers.columns import Columns, mean_and_scatter
 from fastlogit.solvers.costs import HEAD, Rung
 from fastlogit.solvers.preconditioners import ByScore, Whole
@@ -131,7 +131,7 @@ class Hessians:
         # Centring by the opposite of the frame's centre goes the other way: into it, and back out.
         framed = uncentre(objective.expand(direction, absent=0).copy(), -centre) / units
         size = np.abs(framed).max() + TINY  # which is divided out, so that float32 holds the rest
-        product = objective.rows.sum(sampling.likely_product, position, frame, framed / size)
+        product = objective.rows.sum(sampling.class_sample_product, position, frame, framed / size)
         product = objective.restrict(centred(product * (size / units), -centre))
         add(product[:-1], objective.penalty.l2, direction[:-1])
         product[-1] *= objective.fit_intercept
@@ -141,7 +141,7 @@ class Hessians:
         """The middle of the rows that curve each class."""
         objective, frame = self.objective, self._frame(self.varying)
         sums = objective.restrict(
-            objective.rows.sum(sampling.likely_product, position, frame, None)
+            objective.rows.sum(sampling.class_sample_product, position, frame, None)
         )
         shifts = sums[:-1] * (objective.fit_intercept / (sums[-1] + TINY))
         return self.centre[self.varying, None] + shifts / self.scale[self.varying, None]

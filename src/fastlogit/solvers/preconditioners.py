@@ -10,7 +10,7 @@ import numpy as np
 
 from fastlogit._kernels.centring import centred, uncentre
 from fastlogit._kernels.cholesky import Factor
-from fastlogit.objective import Array
+from fastlogit.data.interface import Array
 
 
 def level(step: Array) -> Array:

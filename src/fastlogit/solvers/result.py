@@ -3,7 +3,7 @@
 from enum import Enum, auto
 from typing import NamedTuple
 
-from fastlogit.objective import Array
+from fastlogit.data.interface import Array
 
 
 class Stop(Enum):

@@ -5,12 +5,12 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from fastlogit._kernels.state import State
+from fastlogit.data import derive
+from fastlogit.data.block import Block
+from fastlogit.data.interface import Rows, Task
+from fastlogit.data.requests import Epoch
 from fastlogit.loss_table import LOG_LOSS, Loss
 from fastlogit.objective import Array, Penalty, mean_loss
-from fastlogit.rows import derive
-from fastlogit.rows.block import Block
-from fastlogit.rows.interface import Rows, Task
-from fastlogit.rows.requests import Epoch
 from fastlogit.solvers.columns import fits_float32
 from fastlogit.solvers.result import Result, Stop
 

@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastlogit.data import derive
+from fastlogit.data.interface import Rows
 from fastlogit.objective import Array, Evaluation, Objective, Penalty, Steps
-from fastlogit.rows import derive
-from fastlogit.rows.interface import Rows
 from fastlogit.solvers.columns import Columns
 from fastlogit.solvers.descent import Descent
 

@@ -8,8 +8,8 @@ from collections.abc import Callable
 
 import numpy as np
 
+from fastlogit.data import sampling
 from fastlogit.objective import Array, Evaluation, Objective, Steps
-from fastlogit.rows import sampling
 from fastlogit.solvers.column_model import excess_slope, newton_step
 from fastlogit.solvers.columns import Columns
 from fastlogit.solvers.line_search import search_line

@@ -9,9 +9,9 @@ from scipy.sparse import csc_array
 from fastlogit._kernels import moments, passes
 from fastlogit._kernels.passes import Link
 from fastlogit._kernels.transpose import gather_columns, gather_lines
-from fastlogit.rows.block import Block
-from fastlogit.rows.interface import Task
-from fastlogit.rows.requests import Array, Frame, Metric, Position
+from fastlogit.data.block import Block
+from fastlogit.data.interface import Task
+from fastlogit.data.requests import Array, Frame, Metric, Position
 
 MIN_SAMPLE = 8  # rows to aim for, however small the share
 FEW = 1 / 16  # a share of the rows that may be copied
@@ -44,12 +44,14 @@ def fading_gram(
     return [_gram(rows.subset(fading), position, None, curvature[fading], boosts, frame)]
 
 
-def likely_product(
+def class_sample_product(
     block: Block, position: Position, frame: Frame, direction: Array | None
 ) -> Array:
     """A direction in a frame, times the Hessian of all rows from a sample of their classes."""
     drawn, k = block.kept(position).drawn, position.task.n_scores
-    return moments.likely_product(block.matrix, drawn, k, direction, *frame[:2], frame.float32)
+    return moments.class_sample_product(
+        block.matrix, drawn, k, direction, *frame[:2], frame.float32
+    )
 
 
 def n_telling(block: Block, position: Position) -> float:

@@ -6,11 +6,10 @@ from typing import Any
 import numpy as np
 
 from fastlogit._kernels.state import State
+from fastlogit.data import derive
+from fastlogit.data.block import Block
+from fastlogit.data.interface import Array, Task
 from fastlogit.estimators.training import Data, class_factors, label_tasks, split_classes
-from fastlogit.objective import Array
-from fastlogit.rows import derive
-from fastlogit.rows.block import Block
-from fastlogit.rows.interface import Task
 from fastlogit.solvers import sgd
 
 WARM_UP = 2000  # rows of a stream that use the log loss before the absolute error takes over

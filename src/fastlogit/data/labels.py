@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from sklearn.exceptions import DataConversionWarning
 
-from fastlogit._kernels.logits import summarise
-from fastlogit.objective import Array
-from fastlogit.rows.inputs import as_array, as_real, describe, is_sparse
+from fastlogit._kernels.logits import sum_and_range
+from fastlogit.data.inputs import as_array, as_real, describe, is_sparse
+from fastlogit.data.interface import Array
 
 FEW_LABELS = 16  # up to here, a dict is quicker than NumPy's calls
 SAMPLE = 1024  # labels that are sorted to guess the classes; the rest are only looked up
@@ -119,7 +119,7 @@ def _neighbours(y: Array) -> Array | None:
     """The classes, if they are two neighbouring integers such as 0 and 1."""
     if y.dtype.kind not in "biuf":
         return None
-    _, low, high = summarise(as_real(y, "y"))
+    _, low, high = sum_and_range(as_real(y, "y"))
     if not (high - low == 1 and abs(low) < 2**52 and low == int(low)):
         return None
     pair = np.array([low, high]).astype(y.dtype)

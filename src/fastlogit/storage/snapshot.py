@@ -7,7 +7,7 @@ import numpy as np
 
 from fastlogit._kernels.state import State
 from fastlogit._version import __version__
-from fastlogit.estimators.stream import Stream
+from fastlogit.solvers.stream import Stream
 
 FORMAT = 1  # raise it when a stored value changes its meaning, and convert old ones in `restore`
 STATE_ARRAYS = "records", "moments", "pivot", "totals"

@@ -8,8 +8,8 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_array, validate_data
 
 from fastlogit._kernels.arrays import readable
-from fastlogit.objective import Array
-from fastlogit.rows.inputs import as_array, as_matrix, describe, is_sparse
+from fastlogit.data.inputs import as_array, as_matrix, describe, is_sparse
+from fastlogit.data.interface import Array
 
 
 def feature_names(X: Any) -> Array | None:

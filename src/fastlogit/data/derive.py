@@ -5,10 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 from scipy.sparse import vstack
 
-from fastlogit.rows.block import Block
-from fastlogit.rows.inputs import as_matrix
-from fastlogit.rows.interface import Rows, Task
-from fastlogit.rows.requests import Array
+from fastlogit.data.block import Block
+from fastlogit.data.inputs import as_matrix
+from fastlogit.data.interface import Rows, Task
+from fastlogit.data.requests import Array
 
 RUN = 32  # neighbouring rows that stay together when rows are thinned
 MIN_RUNS = 64  # runs are shortened to leave this many

@@ -3,7 +3,10 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol, TypeVar
 
+from numpy.typing import NDArray
+
 T = TypeVar("T")
+Array = NDArray[Any]
 
 
 class Task(NamedTuple):

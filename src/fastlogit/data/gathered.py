@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from fastlogit.rows.requests import Array
+from fastlogit.data.requests import Array
 
 MIN_DENSITY = 0.1  # below which a dense sample is quicker to use as a sparse one
 

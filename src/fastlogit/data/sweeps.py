@@ -6,9 +6,9 @@ from dataclasses import replace
 import numpy as np
 
 from fastlogit._kernels import dual
-from fastlogit.rows.block import Block
-from fastlogit.rows.derive import RUN
-from fastlogit.rows.requests import Array, Dual
+from fastlogit.data.block import Block
+from fastlogit.data.derive import RUN
+from fastlogit.data.requests import Array, Dual
 
 MIN_WINDOWS = 8
 MIN_RUNS = 8  # in a window: runs are shortened to leave this many

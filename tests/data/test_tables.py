@@ -9,7 +9,7 @@ import pytest
 from classifier_helpers import assert_same, draw, each_estimator, exact, point, stochastic
 from scipy import sparse
 
-from fastlogit.estimators.tables import as_features
+from fastlogit.data.tables import as_features
 
 X, Y = draw(n_cols=2)
 each_library = pytest.mark.parametrize("library", [pd, pl])

@@ -13,8 +13,8 @@ from zipfile import ZIP_STORED, ZipFile, ZipInfo
 
 from numpy.lib import format as npy
 
-from fastlogit.estimators.values import is_plain
-from fastlogit.objective import Array
+from fastlogit.data.interface import Array
+from fastlogit.storage.values import is_plain
 
 DOCUMENT = "model.json"
 

@@ -12,10 +12,10 @@ from scipy.sparse import csr_array
 
 from fastlogit._kernels.runtime import limit_threads, max_threads
 from fastlogit._kernels.state import State
-from fastlogit.rows import derive, pools, remote
-from fastlogit.rows.block import Block
-from fastlogit.rows.interface import Task
-from fastlogit.rows.requests import Position
+from fastlogit.data import derive, pools, remote
+from fastlogit.data.block import Block
+from fastlogit.data.interface import Task
+from fastlogit.data.requests import Position
 
 X = np.random.default_rng(0).normal(size=(600, 4))
 Y = (X[:, 0] > 0).astype(np.uint8)

@@ -10,17 +10,17 @@ import cloudpickle
 import numpy as np
 from dask.sizeof import sizeof
 
-from fastlogit.rows.requests import Array
+from fastlogit.data.requests import Array
 
 
-class Parcel:
-    """Any value. A parcel of a function takes parcels or plain values, and returns a parcel."""
+class Payload:
+    """Any value. That of a function takes payloads or plain values, and returns a payload."""
 
     def __init__(self, content: Any) -> None:
         self.content = content
 
-    def __call__(self, *inputs: Any) -> "Parcel":
-        return Parcel(self.content(*map(opened, inputs)))
+    def __call__(self, *inputs: Any) -> "Payload":
+        return Payload(self.content(*map(opened, inputs)))
 
     def __reduce__(self) -> tuple[Any, ...]:
         buffers: list[pickle.PickleBuffer] = []
@@ -32,9 +32,9 @@ class Parcel:
 
 
 def opened(value: Any) -> Any:
-    return value.content if isinstance(value, Parcel) else value
+    return value.content if isinstance(value, Payload) else value
 
 
-def _arrive(outline: bytes, buffers: list[Array]) -> Parcel:
+def _arrive(outline: bytes, buffers: list[Array]) -> Payload:
     aligned = (buffer.copy() if buffer.ctypes.data % 8 else buffer for buffer in buffers)
-    return Parcel(pickle.loads(outline, buffers=aligned))
+    return Payload(pickle.loads(outline, buffers=aligned))

@@ -8,7 +8,7 @@ from sklearn.model_selection import FixedThresholdClassifier
 from sklearn.multiclass import OneVsRestClassifier
 from sklearn.preprocessing import LabelBinarizer
 
-from fastlogit.objective import Array
+from fastlogit.data.interface import Array
 
 if TYPE_CHECKING:
     from fastlogit.estimators.base import LinearClassifier

@@ -9,15 +9,14 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from fastlogit.data import sampling
+from fastlogit.data.block import Block
+from fastlogit.data.inputs import is_dask
+from fastlogit.data.interface import Array, Rows
+from fastlogit.data.requests import Detail, Frame, Position
 from fastlogit.estimators.parameters import unit_penalty
-from fastlogit.estimators.report import Summary
 from fastlogit.estimators.training import Data, Problem, load, locating_bad_values, pose
-from fastlogit.objective import Array
-from fastlogit.rows import sampling
-from fastlogit.rows.block import Block
-from fastlogit.rows.inputs import is_dask
-from fastlogit.rows.interface import Rows
-from fastlogit.rows.requests import Detail, Frame, Position
+from fastlogit.inference.report import Summary
 from fastlogit.solvers.columns import Columns, Surveyor, mean_and_scatter
 
 if TYPE_CHECKING:

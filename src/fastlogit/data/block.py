@@ -10,15 +10,15 @@ import numpy as np
 from fastlogit._kernels import moments, passes
 from fastlogit._kernels.arrays import DuplicateEntries, Matrix, Problems
 from fastlogit._kernels.epoch import run_epoch
-from fastlogit._kernels.logits import summarise
+from fastlogit._kernels.logits import sum_and_range
 from fastlogit._kernels.passes import Link
 from fastlogit._kernels.staging import gather_rows
 from fastlogit._kernels.state import State
 from fastlogit._kernels.ufuncs import log_sigmoid
+from fastlogit.data.inputs import find_not_finite, is_mapped
+from fastlogit.data.interface import Layout, Task
+from fastlogit.data.requests import Array, Detail, Epoch, Kept, Metric, Position
 from fastlogit.loss_table import LOG_LOSS, Loss
-from fastlogit.rows.inputs import find_not_finite, is_mapped
-from fastlogit.rows.interface import Layout, Task
-from fastlogit.rows.requests import Array, Detail, Epoch, Kept, Metric, Position
 
 T = TypeVar("T")
 
@@ -169,7 +169,7 @@ class Block:
         row = 0 if self.index is None else self.index[0]
         if not self.matrix.sparse:
             return [self.X[row].astype(np.float64)]
-        _, sums, _ = moments.survey(
+        _, sums, _ = moments.column_moments(
             Matrix(self.X, np.array([row])), None, np.zeros(self.X.shape[1])
         )
         return [sums.copy()]
@@ -186,18 +186,20 @@ class Block:
         return sums
 
     def survey(self, centre: Array, metric: Metric | None = None) -> tuple[Any, Array, Array]:
-        """Unweighted column moments: see moments.survey. The same pass finds the rows' norms."""
+        """Unweighted column moments: see moments.column_moments. The same pass finds the rows' norms."""
         if metric is None:
-            return moments.survey(self.matrix, None, centre)
+            return moments.column_moments(self.matrix, None, centre)
         norms = np.empty(self.matrix.shape[0], np.float32)
-        sums = moments.survey(self.matrix, None, centre, metric.precision, metric.cap, norms)
+        sums = moments.column_moments(
+            self.matrix, None, centre, metric.precision, metric.cap, norms
+        )
         self._norms = metric, norms
         return sums
 
     def curvature_survey(self, position: Position, score: int, centre: Array) -> tuple[Any, ...]:
         """The total curvature of one score, and the column moments weighted by it."""
         curvature = self.kept(position).curvature[score]
-        return summarise(curvature)[0], *moments.survey(self.matrix, curvature, centre)
+        return sum_and_range(curvature)[0], *moments.column_moments(self.matrix, curvature, centre)
 
     def log_likelihoods(self, models: Array, link: int, floor: float) -> Iterator[Array]:
         """For each (k, d + 1) model, the log probability that it gives each row's class, held above
@@ -229,7 +231,7 @@ class Block:
     def observe(self, state: State) -> State:
         """Add the rows to SGD's column statistics."""
         weights = self.visited(self.weights[0])
-        total = self.matrix.shape[0] if weights is None else summarise(weights)[0]
+        total = self.matrix.shape[0] if weights is None else sum_and_range(weights)[0]
         state.observe(self.matrix, weights, total)
         return state
 
@@ -257,7 +259,7 @@ class Block:
         curvature = np.empty((n_lines if position.detail is Detail.EACH else 1, n_rows), np.float32)
         if position.detail is not Detail.LIKELY:
             return Kept(curvature, None)
-        return Kept(curvature, np.empty((2 * moments.N_LIKELY, n_rows), np.float32))
+        return Kept(curvature, np.empty((2 * moments.N_DRAWN, n_rows), np.float32))
 
     def _keep(self, position: Position, kept: Kept) -> Position:
         if not self.alone:

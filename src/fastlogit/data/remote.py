@@ -15,10 +15,10 @@ import numpy as np
 from dask.sizeof import sizeof
 from dask.task_spec import Task, TaskRef
 
-from fastlogit.rows import derive
-from fastlogit.rows.block import Block
-from fastlogit.rows.interface import Layout
-from fastlogit.rows.pools import Pool, limited, new_task
+from fastlogit.data import derive
+from fastlogit.data.block import Block
+from fastlogit.data.interface import Layout
+from fastlogit.data.pools import Pool, limited, new_task
 
 T = TypeVar("T")
 Step = tuple[str, Callable[..., Block], tuple[Any, ...]]  # a call of `map`, under a unique name

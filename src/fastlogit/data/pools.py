@@ -19,7 +19,7 @@ from dask.optimization import cull
 from dask.task_spec import DataNode, Task, TaskRef
 
 from fastlogit._kernels.runtime import limit_threads, max_threads
-from fastlogit.rows.parcel import Parcel, opened
+from fastlogit.data.payload import Payload, opened
 
 T = TypeVar("T")
 
@@ -29,7 +29,7 @@ KEPT_BYTES = 2**28  # the local scheduler keeps data up to this size, and reread
 def new_task(function: Callable[..., Any], *inputs: Any) -> Task:
     # A tuple puts the task in a group of its own. The scheduler takes a large group with few inputs
     # for one that loads data, and spreads it over the workers wherever the inputs are.
-    return Task((f"fastlogit-{uuid4().hex}", 0), Parcel(function), *inputs)
+    return Task((f"fastlogit-{uuid4().hex}", 0), Payload(function), *inputs)
 
 
 def limited(n_threads: int, function: Callable[..., T], *inputs: Any) -> T:
@@ -58,7 +58,7 @@ class Pool:
         keys = [task.key for task in tasks]
         if n_bytes <= KEPT_BYTES:
             values = zip(keys, self.run(tasks, keys), strict=True)
-            nodes = {key: DataNode(key, Parcel(value)) for key, value in values}
+            nodes = {key: DataNode(key, Payload(value)) for key, value in values}
             return self.hold(nodes, keys)
         return self.hold(dict(zip(keys, tasks, strict=True)), keys)
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from fastlogit.rows.interface import Task
+from fastlogit.data.interface import Task
 
 Array = NDArray[Any]
 
@@ -25,7 +25,7 @@ class Kept(NamedTuple):
     """What a pass has kept of a block's rows, in float32 lines."""
 
     curvature: Array
-    drawn: Array | None  # their likely classes: see fl_likely
+    drawn: Array | None  # their likely classes: see fl_class_sample
 
 
 @dataclass(eq=False)

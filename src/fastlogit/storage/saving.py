@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from fastlogit.estimators import archive, snapshot
+from fastlogit.data.interface import Array
 from fastlogit.estimators.base import LINKS, LinearClassifier
 from fastlogit.estimators.cross_validation import LogisticRegressionCV
 from fastlogit.estimators.logistic import LogisticRegression
 from fastlogit.estimators.sgd import SGDClassifier
-from fastlogit.estimators.values import Unstorable, decode, encode
-from fastlogit.objective import Array
+from fastlogit.storage import archive, snapshot
+from fastlogit.storage.values import Unstorable, decode, encode
 
 KINDS = {kind.__name__: kind for kind in (LogisticRegression, LogisticRegressionCV, SGDClassifier)}
 

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastlogit._kernels.arrays import readable
-from fastlogit._kernels.logits import summarise
+from fastlogit._kernels.logits import sum_and_range
 
 
 def is_sparse(X: object) -> bool:
@@ -102,7 +102,7 @@ def check_weights(sample_weight: Any, n_rows: int) -> tuple[NDArray[Any] | None,
         raise ValueError(
             f"sample_weight has shape {weights.shape}, but {n_rows} rows need shape ({n_rows},)."
         )
-    total, least, _ = summarise(weights)
+    total, least, _ = sum_and_range(weights)
     if least >= 0 and 1e-290 < total < np.inf:
         return weights, total
     bad = np.flatnonzero(~np.isfinite(weights) | (weights < 0))

@@ -7,7 +7,7 @@ from html import escape
 import numpy as np
 from scipy.special import ndtr, ndtri
 
-from fastlogit.objective import Array
+from fastlogit.data.interface import Array
 
 HEADINGS = ["", "coef", "std err", "z", "p-value", "[2.5%", "97.5%]", "odds ratio"]
 FORMATS = [".6g", ".6g", ".3f", ".3g", ".4g", ".4g", ".4g"]

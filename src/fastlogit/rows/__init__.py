@@ -1,1 +1,0 @@
-"""Where X lives: dense or CSR, in memory or on Dask workers, behind one interface."""
