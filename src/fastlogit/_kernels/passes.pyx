@@ -1,18 +1,15 @@
 """Passes over X: loss and gradient, and prediction."""
 cimport cython
 cimport numpy as cnp
-from libc.stdint cimport int64_t
-from libc.string cimport memcpy, memset
+from libc.string cimport memset
 
 from fastlogit._kernels cimport core
 from fastlogit._kernels.arrays cimport Matrix, Problems, address, empty, raise_faults
-from fastlogit._kernels.braid cimport BRAID, braid, suits_braid
 from fastlogit._kernels.core cimport (
     fl_int,
     fl_link,
     fl_padded,
     fl_pass,
-    fl_problem,
     fl_real_kernels,
     fl_sums,
 )
@@ -36,12 +33,7 @@ cdef struct Job:
     fl_sums *sums
     double *out
     fl_link link
-    bint logarithm, braided
-
-# What a braided pass has at the start of its scratch: its order, and its results in that order.
-cdef struct Braided:
-    int64_t index[BRAID]
-    double results[2 * BRAID]
+    bint logarithm
 
 
 cdef void pack_lines(cnp.ndarray coef, cython.floating *out) noexcept:
@@ -80,33 +72,11 @@ cdef set_up(Job *job, Matrix X, coef, intercept, bint float32):
             pack_lines(given, <double *>job.scores.coef)
     job.kernels = reals(float32 and X.view.indptr == NULL)
     job.scores.X, job.scores.n_scores, job.scores.intercept = X.view, k, <double *>offsets.data
-    job.braided = suits_braid(&X.view, k)
     return packed, offsets
 
 
 cdef fl_int scratch_size(const Job *job) noexcept nogil:
-    cdef fl_pass scores = job.scores
-    cdef int64_t row = 0
-    if job.braided:
-        braid(&scores.X, 0, 1, &row)
-        scores.X.n_rows = BRAID
-    return job.kernels.pass_scratch(&scores) + job.braided * sizeof(Braided)
-
-
-cdef void sum_braided(const Job *job, fl_int first, fl_int last, char *scratch, fl_sums *sums,
-                      double *gradient) noexcept nogil:
-    cdef Braided *own = <Braided *>scratch
-    cdef fl_pass scores = job.scores
-    cdef fl_problem problem = scores.problems[0]
-    cdef float *curvature = problem.curvature
-    cdef fl_int n, i
-    scores.problems, problem.curvature = &problem, <float *>own.results if curvature else NULL
-    while first < last:
-        n = braid(&scores.X, first, last, own.index)
-        job.kernels.accumulate(&scores, 0, n, own + 1, sums, gradient)
-        for i in range(n if curvature else 0):
-            curvature[own.index[i]] = problem.curvature[i]
-        first += n
+    return job.kernels.pass_scratch(&job.scores)
 
 
 cdef int sum_chunk(Job *job, fl_int chunk, char *scratch, double *gradient) noexcept nogil:
@@ -116,12 +86,8 @@ cdef int sum_chunk(Job *job, fl_int chunk, char *scratch, double *gradient) noex
     cdef fl_sums *own = <fl_sums *>(scratch + scratch_size(job))
     cdef fl_int first = boundary(n, job.n_chunks, chunk), c
     cdef fl_int last = boundary(n, job.n_chunks, chunk + 1)
-    cdef int faults = 0
     memset(own, 0, job.scores.n_scores * sizeof(fl_sums))
-    if job.braided:
-        sum_braided(job, first, last, scratch, own, gradient)
-    else:
-        faults = job.kernels.accumulate(&job.scores, first, last, scratch, own, gradient)
+    cdef int faults = job.kernels.accumulate(&job.scores, first, last, scratch, own, gradient)
     for c in range(job.scores.n_scores):
         sums[c] = own[c]
     return faults
@@ -256,29 +222,10 @@ def combine_rows(Matrix X not None, cnp.ndarray factors not None):
     return parts[:d]
 
 
-cdef int predict_braided(const Job *job, fl_int first, fl_int last, char *scratch) noexcept nogil:
-    cdef Braided *own = <Braided *>scratch
-    cdef fl_pass scores = job.scores
-    cdef fl_int n, i
-    cdef int faults = 0
-    while first < last:
-        n = braid(&scores.X, first, last, own.index)
-        faults |= job.kernels.predict(&scores, job.link, job.logarithm, 0, n, own + 1, own.results)
-        for i in range(n):
-            if job.link == core.FL_BINARY:
-                memcpy(job.out + 2 * own.index[i], own.results + 2 * i, 2 * sizeof(double))
-            else:
-                job.out[own.index[i]] = own.results[i]
-        first += n
-    return faults
-
-
 cdef int predict_chunk(void *pointer, fl_int chunk, char *scratch) noexcept nogil:
     cdef Job *job = <Job *>pointer
     cdef fl_int n = job.scores.X.n_rows, first = boundary(n, job.n_chunks, chunk)
     cdef fl_int last = boundary(n, job.n_chunks, chunk + 1)
-    if job.braided:
-        return predict_braided(job, first, last, scratch)
     return job.kernels.predict(&job.scores, job.link, job.logarithm, first, last, scratch, job.out)
 
 
