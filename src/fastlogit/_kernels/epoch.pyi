@@ -10,6 +10,6 @@ def run_epoch(
     seed: int,
     densify: bool = False,
     float32: bool = False,
-    tiered: bool = False,
+    bucketed: bool = False,
     mapped: bool = False,
 ) -> None: ...

@@ -13,12 +13,12 @@ from libc.string cimport memcpy, memset
 
 from fastlogit._kernels cimport core
 from fastlogit._kernels.arrays cimport Matrix, Problems, empty, raise_faults
+from fastlogit._kernels.buckets cimport FrequencyBuckets
 from fastlogit._kernels.core cimport fl_compact, fl_int, fl_matrix, fl_padded, fl_pass, fl_sums
 from fastlogit._kernels.order cimport Order, list_window, plan_order, shuffle_window
 from fastlogit._kernels.panel cimport Panel, Rule, lay_out, panel_bytes, update_coef
 from fastlogit._kernels.runtime cimport reals, run
 from fastlogit._kernels.state cimport State
-from fastlogit._kernels.tiers cimport Tiers
 
 cnp.import_array()
 
@@ -46,7 +46,7 @@ cdef struct Prepared:
 
 cdef struct Epoch:
     void *state
-    void *tiers  # if sparse columns step in tiers, rather than with each batch that has them
+    void *buckets  # if sparse columns step by frequency, not with each batch that has them
     const Rule *rule
     fl_pass scores
     Order order
@@ -100,8 +100,8 @@ cdef void step(Epoch *epoch, Lane *lane, fl_pass *scores, fl_int first, fl_int l
         panel.clock.penalty += gain * n
         panel.clock.now += gain * gain * gain * n
         elapsed = panel.clock.now - before
-        if epoch.tiers:
-            (<Tiers>epoch.tiers).step(panel, epoch.caution, False)
+        if epoch.buckets:
+            (<FrequencyBuckets>epoch.buckets).step(panel, epoch.caution, False)
         else:
             reals(False).adaptive_step(&panel.weights, panel.size, gain, epoch.caution, elapsed)
         reals(False).adaptive_step(&panel.intercepts, k, gain, epoch.caution, elapsed)
@@ -240,7 +240,7 @@ cdef int prepare_window(Epoch *epoch, Prepared *window, fl_int turn) noexcept no
 
     # Neighbours are quicker to read, and 64 groups of them mix a batch well.
     shuffle_window(&epoch.order, turn, window.rows, NULL, n,
-                   max(1, epoch.batch // 64) if epoch.tiers else 1)
+                   max(1, epoch.batch // 64) if epoch.buckets else 1)
     cdef fl_compact part = window.copy
     X.index, X.n_rows = window.rows, n
     window.n_rows, window.widest, window.indptr[0], window.starts[0] = n, 0, 0, 0
@@ -264,8 +264,8 @@ cdef void train_sparse_window(Epoch *epoch, Prepared *window, char *scratch) noe
     scores.X = fl_matrix(<char *>window.copy.values, core.FL_F64, n, 0, 0, 0, window.indptr,
                          window.copy.indices, False, window.indptr[n], NULL, True)
     scores.label_index = window.rows
-    if epoch.tiers:
-        scores.X.n_cols = (<Tiers>epoch.tiers).n_ranked
+    if epoch.buckets:
+        scores.X.n_cols = (<FrequencyBuckets>epoch.buckets).n_ranked
         for i in range((n + epoch.batch - 1) // epoch.batch):
             step(epoch, lane, &scores, i * epoch.batch, min(n, (i + 1) * epoch.batch), scratch)
         return
@@ -318,25 +318,26 @@ cdef int sparse_epoch(Epoch *epoch, double work, const int32_t *ranks) except -1
     return 0
 
 
-cdef int tiered_epoch(Epoch *epoch, State state, Tiers tiers, double work) except -1:
-    if tiers is None or (tiers.n_rows, tiers.batch) != (epoch.order.n_rows, epoch.batch):
-        tiers = Tiers(state, epoch.order.n_rows, epoch.batch)
-    epoch.tiers = <void *>tiers
-    tiers.open(state, &epoch.lanes[0].panel)
-    sparse_epoch(epoch, work, <int32_t *>tiers.ranks.data)
-    tiers.close(state, &epoch.lanes[0].panel, epoch.caution)
-    state.tiers = tiers
+cdef int bucketed_epoch(Epoch *epoch, State state, FrequencyBuckets buckets,
+                        double work) except -1:
+    if buckets is None or (buckets.n_rows, buckets.batch) != (epoch.order.n_rows, epoch.batch):
+        buckets = FrequencyBuckets(state, epoch.order.n_rows, epoch.batch)
+    epoch.buckets = <void *>buckets
+    buckets.open(state, &epoch.lanes[0].panel)
+    sparse_epoch(epoch, work, <int32_t *>buckets.ranks.data)
+    buckets.close(state, &epoch.lanes[0].panel, epoch.caution)
+    state.tiers = buckets
     return 0
 
 
 def run_epoch(State state not None, Matrix X not None, Problems problems not None, fl_int batch,
               bint shuffle, uint64_t seed, bint densify=False, bint float32=False,
-              bint tiered=False, bint mapped=False):
+              bint bucketed=False, bint mapped=False):
     """Step through all rows of X once, adding their losses, as they were met, to state.loss.
 
     `densify` treats CSR rows as dense ones, `float32` does dense arithmetic in that type,
-    `tiered` lets adaptive steps on sparse rows go by Tiers, and `mapped` says that X may be on
-    disk.
+    `bucketed` lets adaptive steps on sparse rows go by FrequencyBuckets, and `mapped` says that X
+    may be on disk.
     """
     cdef Epoch epoch
     cdef fl_int n = X.view.n_rows, d = X.view.n_cols, k = state.rule.n_scores, i
@@ -373,9 +374,9 @@ def run_epoch(State state not None, Matrix X not None, Problems problems not Non
     run_length = max(32 if epoch.staged else 1, window // 64)
     epoch.order = plan_order(&X.view, window, run_length, epoch.n_lanes, shuffle,
                              seed + <uint64_t>state.clock.rows)
-    tiers, state.tiers = state.tiers, None  # only a whole, tiered epoch leaves them in step
-    if sparse and tiered and state.rule.adaptive:
-        tiered_epoch(&epoch, state, tiers, work)
+    buckets, state.tiers = state.tiers, None  # only a whole, bucketed epoch leaves them in step
+    if sparse and bucketed and state.rule.adaptive:
+        bucketed_epoch(&epoch, state, buckets, work)
     elif sparse:
         sparse_epoch(&epoch, work, NULL)
     else:

@@ -16,7 +16,7 @@ from fastlogit.solvers.result import Result, Stop
 
 SEPARATED = 0.1  # a total loss, in units of the first mean loss, that leaves no row wrong
 FEW_ROWS = 64  # up to here, a batch is not worth a look at its shape
-MAX_TIERED = 2**22  # coefficients: in tiers, each takes 64 bytes more
+MAX_BUCKETED = 2**22  # coefficients: in buckets, each takes 64 bytes more
 
 
 class Schedule(NamedTuple):
@@ -67,7 +67,7 @@ def run_epoch(
     `warm_up` takes the log loss for one that is not convex, and so flat far from its optimum.
     """
     adaptive, n_rows = schedule.eta0 is None, state.rows_observed
-    batch, densify, float32, tiered = schedule.batch_size or 1, False, False, False
+    batch, densify, float32, bucketed = schedule.batch_size or 1, False, False, False
     if adaptive and size > 1 and schedule.batch_size is None:
         # The steps that an epoch needs, and the rows that repay one, both grow with n.
         batch = min(256, max(1, int(math.sqrt(n_rows) / 3)))
@@ -77,14 +77,14 @@ def run_epoch(
         densify = layout.sparse and layout.n_cols * layout.n_rows <= 4 * layout.n_values
         if layout.sparse and not densify and schedule.batch_size is None:
             batch = min(1024, math.isqrt(int(n_rows)))  # frequent columns then share their updates
-            # Tiers count on a column's rows being spread over the epoch, not coming in a run.
+            # Buckets count on a column's rows being spread over the epoch, not coming in a run.
             mixed = schedule.shuffle and size == n_rows and not layout.latency
             repaid = layout.n_values >= 4 * layout.n_cols and size >= 32 * batch
-            tiered = mixed and repaid and layout.n_cols * state.n_scores <= MAX_TIERED
+            bucketed = mixed and repaid and layout.n_cols * state.n_scores <= MAX_BUCKETED
         float32 = layout.narrow and fits_float32(*state.standardisation)
     state.loss = 0
     loss = LOG_LOSS if warm_up and adaptive and not schedule.loss.convex else schedule.loss
-    epoch = Epoch(batch, schedule.shuffle, seed, densify, float32, tiered)
+    epoch = Epoch(batch, schedule.shuffle, seed, densify, float32, bucketed)
     block_order = seed + int(state.rows_stepped) if schedule.shuffle else None
     return rows.relay(Block.train, state, block_order, tasks, loss, epoch)
 

@@ -26,7 +26,7 @@ def words(n_classes=2):
 @pytest.mark.parametrize("n_classes", [2, 3])
 @pytest.mark.parametrize("order", ["mixed", "sorted"])
 @pytest.mark.parametrize("weighted", [False, True])
-def test_tiers_reach_the_optimum(weighted, order, n_classes):
+def test_buckets_reach_the_optimum(weighted, order, n_classes):
     X, y = words(n_classes)
     rows = np.argsort(y) if order == "sorted" else np.arange(N_ROWS)
     X, y, weights = X[rows], y[rows], rows % 3 if weighted else np.ones(N_ROWS)
@@ -37,22 +37,22 @@ def test_tiers_reach_the_optimum(weighted, order, n_classes):
 
 
 @pytest.mark.parametrize("shuffle", [True, False])
-def test_tiers_serve_shuffled_rows_alone(shuffle, monkeypatch):
+def test_buckets_serve_shuffled_rows_alone(shuffle, monkeypatch):
     """In their own order, rows may bring all of a rare column within one of its steps."""
     model = stochastic(C, N_ROWS, max_iter=1, tol=None, shuffle=shuffle)
     coef = model.fit(*words()).coef_
-    monkeypatch.setattr(sgd, "MAX_TIERED", 0)
+    monkeypatch.setattr(sgd, "MAX_BUCKETED", 0)
     assert np.array_equal(coef, model.fit(*words()).coef_) != shuffle
 
 
-def test_tiers_give_exact_zeros():
+def test_buckets_give_exact_zeros():
     X, y = words()
     model = stochastic(C, N_ROWS, penalty="l1").fit(X, y)
     assert_optimal(model, exact(C, penalty="l1").fit(X, y), X, y, 1 / (C * N_ROWS), 1.0)
     assert np.count_nonzero(model.coef_) < 200
 
 
-def test_the_saved_state_holds_all_that_tiers_have_learnt():
+def test_the_saved_state_holds_all_that_buckets_have_learnt():
     X, y = words()
     model = stochastic(C, N_ROWS, max_iter=2, tol=None).fit(X, y)
     loaded = pickle.loads(pickle.dumps(model))

@@ -1,6 +1,6 @@
-"""Adaptive SGD on many sparse rows, with the columns ranked by how often they occur.
+"""Adaptive SGD on many sparse rows, with the columns in buckets by how often they occur.
 
-Frequent columns step after every batch. The next tier adds up its gradient and steps after every
+Frequent columns step after every batch. The next bucket adds up its gradient and steps after every
 second batch, the next after every fourth, and so on, so each steps once it has been met a few
 times. Every step then works on the start of one panel, and no batch needs a list of its columns.
 """
@@ -19,7 +19,7 @@ cnp.import_array()
 cdef double MEETINGS = 16  # the most that a column expects between its steps
 
 
-cdef class Tiers:
+cdef class FrequencyBuckets:
     """The state's columns, in a panel that lasts from epoch to epoch."""
 
     def __init__(self, State state not None, fl_int n_rows, fl_int batch):
@@ -40,53 +40,53 @@ cdef class Tiers:
 
     cdef rank_columns(self, State state):
         cdef const double[:] weights = state.column_weights
-        cdef fl_int d = state.n_cols, j, tier
-        cdef fl_int places[MAX_TIERS + 1]
+        cdef fl_int d = state.n_cols, j, bucket
+        cdef fl_int places[MAX_BUCKETS + 1]
         cdef double once = state.total_weight / self.batch * MEETINGS
         cdef int exponent
         self.ranks = empty(1, d, cnp.NPY_INT32)
         cdef int32_t *ranks = <int32_t *>self.ranks.data
         frexp(self.n_rows / (2.0 * self.batch), &exponent)  # the rarest step twice an epoch
-        self.n_tiers = min(max(1, exponent), <int>MAX_TIERS)
-        for tier in range(self.n_tiers + 1):
-            places[tier] = 0
+        self.n_buckets = min(max(1, exponent), <int>MAX_BUCKETS)
+        for bucket in range(self.n_buckets + 1):
+            places[bucket] = 0
         for j in range(d):
             ranks[j] = -1
             if weights[j] > 0:
                 frexp(min(once / weights[j], 1e18), &exponent)
-                ranks[j] = min(max(0, exponent - 1), self.n_tiers - 1)
+                ranks[j] = min(max(0, exponent - 1), self.n_buckets - 1)
                 places[ranks[j] + 1] += 1
-        for tier in range(self.n_tiers):
-            places[tier + 1] += places[tier]
-            self.ends[tier] = fl_padded(places[tier + 1])
-        self.n_ranked = places[self.n_tiers]
+        for bucket in range(self.n_buckets):
+            places[bucket + 1] += places[bucket]
+            self.ends[bucket] = fl_padded(places[bucket + 1])
+        self.n_ranked = places[self.n_buckets]
         self.columns = empty(1, self.n_ranked, cnp.NPY_INT32)
         for j in range(d):
-            tier, ranks[j] = ranks[j], fl_padded(self.n_ranked)
-            if tier >= 0:
-                ranks[j], places[tier] = places[tier], places[tier] + 1
+            bucket, ranks[j] = ranks[j], fl_padded(self.n_ranked)
+            if bucket >= 0:
+                ranks[j], places[bucket] = places[bucket], places[bucket] + 1
                 (<int32_t *>self.columns.data)[ranks[j]] = j
 
     cdef void open(self, State state, Panel *panel) noexcept:
         panel[0], self.n_steps = self.panel, 0
         state.open(panel)
-        for tier in range(self.n_tiers):
-            self.stepped[tier] = panel.clock
+        for bucket in range(self.n_buckets):
+            self.stepped[bucket] = panel.clock
 
-    cdef void step(self, Panel *panel, double caution, bint every_tier) noexcept nogil:
-        """Step the tiers that are due, and leave them as the part of the panel to bring up to date.
+    cdef void step(self, Panel *panel, double caution, bint every_bucket) noexcept nogil:
+        """Step the buckets that are due, and leave them as the part of the panel to update.
 
-        A tier's gradient gets the mean gain of the batches that it came from.
+        A bucket's gradient gets the mean gain of the batches that it came from.
         """
         cdef fl_coordinates part = panel.weights
         cdef Clock *since
-        cdef fl_int tier, size
+        cdef fl_int bucket, size
         cdef double gain
         self.n_steps, panel.size = self.n_steps + 1, 0
-        for tier in range(self.n_tiers):
-            if self.n_steps % (<fl_int>1 << tier) and not every_tier:
+        for bucket in range(self.n_buckets):
+            if self.n_steps % (<fl_int>1 << bucket) and not every_bucket:
                 break
-            since, size = &self.stepped[tier], self.ends[tier] * self.n_scores - panel.size
+            since, size = &self.stepped[bucket], self.ends[bucket] * self.n_scores - panel.size
             if panel.clock.rows > since.rows:
                 gain = (panel.clock.penalty - since.penalty) / (panel.clock.rows - since.rows)
                 reals(False).adaptive_step(&part, size, gain, caution, panel.clock.now - since.now)
