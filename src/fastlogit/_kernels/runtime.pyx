@@ -40,7 +40,6 @@ cdef extern from * nogil:
     #else
     #define no_core_is_idle() 0
     #endif
-    #define take_number(counter) __atomic_fetch_add(counter, 1, __ATOMIC_RELAXED)
     #ifdef __clang__
     #define COMPILER "clang " __clang_version__
     #else
@@ -55,7 +54,6 @@ cdef extern from * nogil:
     void omp_set_dynamic(bint on)
     double omp_get_wtime()
     bint no_core_is_idle()
-    fl_int take_number(fl_int *counter)
 
 cdef extern from "Python.h":
     int check_signals "PyErr_CheckSignals"()
@@ -166,30 +164,11 @@ cdef bint worth_threads(double work) noexcept nogil:
     return True
 
 
-# Each thread has its own run of tasks, and helps with the others' once that is done. So from one
-# job to the next it finds the same data in its cache, and threads fault in different huge pages.
-cdef struct Queue:
-    fl_int next, end
-    char rest_of_cache_line[112]
-
-
-cdef fl_int next_task(Queue *queues, int n_queues, int *at, int own) noexcept nogil:
-    """The next task from queue number `at` or a later one, or -1 on coming back to `own`."""
-    cdef fl_int task = take_number(&queues[at[0]].next)
-    while task >= queues[at[0]].end:
-        at[0] = (at[0] + 1) % n_queues
-        if at[0] == own:
-            return -1
-        task = take_number(&queues[at[0]].next)
-    return task
-
-
 cdef int spread(task_function function, void *job, fl_int n_tasks, int n_threads, double work,
                 char *scratch, fl_int scratch_size, bint interruptible) noexcept nogil:
     global last_job, last_team, serial_until, time_saved
     cdef fl_int task
-    cdef int faults = 0, thread, own, at
-    cdef Queue queues[MAX_CHUNKS]
+    cdef int faults = 0, thread
     cdef double began, busy = 0
     cdef double checked[1]
     cdef bint stop[1]
@@ -204,19 +183,14 @@ cdef int spread(task_function function, void *job, fl_int n_tasks, int n_threads
         omp_set_dynamic(False)
     cdef double start = omp_get_wtime()
     checked[0], stop[0] = start, False
-    n_threads = min(n_threads, <int>MAX_CHUNKS)
-    for own in range(n_threads):
-        queues[own].next = n_tasks * own // n_threads
-        queues[own].end = n_tasks * (own + 1) // n_threads
-    for own in prange(n_threads, num_threads=n_threads, schedule="static",
-                      use_threads_if=n_threads > 1):
-        thread, at, began = threadid(), own, omp_get_wtime()
-        task = next_task(queues, n_threads, &at, own)
-        while task >= 0 and not stop[0]:
-            faults |= function(job, task, scratch + thread * scratch_size)
-            if interruptible and thread == 0 and omp_get_wtime() - checked[0] > 0.1:
-                stop[0], checked[0] = interrupted(), omp_get_wtime()
-            task = next_task(queues, n_threads, &at, own)
+    for task in prange(n_tasks, num_threads=n_threads, schedule="dynamic",
+                       use_threads_if=n_threads > 1):
+        if stop[0]:
+            continue
+        thread, began = threadid(), omp_get_wtime()
+        faults |= function(job, task, scratch + thread * scratch_size)
+        if interruptible and thread == 0 and omp_get_wtime() - checked[0] > 0.1:
+            stop[0], checked[0] = interrupted(), omp_get_wtime()
         busy += omp_get_wtime() - began
     if left_dynamic:
         omp_set_dynamic(True)
