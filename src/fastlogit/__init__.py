@@ -21,9 +21,9 @@ from fastlogit.functions.threshold import best_threshold
 
 if TYPE_CHECKING:
     from fastlogit.estimators.cross_validation import LogisticRegressionCV
+    from fastlogit.estimators.loading import load
     from fastlogit.estimators.logistic import LogisticRegression
     from fastlogit.estimators.sgd import SGDClassifier
-    from fastlogit.storage.saving import load
 
 __all__ = [
     "LogisticRegression",
@@ -49,7 +49,7 @@ _ESTIMATOR_MODULES = {
     "LogisticRegression": "estimators.logistic",
     "LogisticRegressionCV": "estimators.cross_validation",
     "SGDClassifier": "estimators.sgd",
-    "load": "storage.saving",
+    "load": "estimators.loading",
 }
 
 

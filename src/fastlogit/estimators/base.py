@@ -20,7 +20,7 @@ from fastlogit.data.tables import as_features, feature_names, not_finite_error
 from fastlogit.estimators.parameters import RULES, check_parameter
 from fastlogit.estimators.training import Data
 from fastlogit.functions.hamming import hamming_loss
-from fastlogit.storage import snapshot
+from fastlogit.storage import export, saving, snapshot
 
 SCORES, ARGMAX = int(Link.SCORES), int(Link.ARGMAX)
 LINKS = {
@@ -106,9 +106,12 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
         ...     fastlogit.load(f"{folder}/model.fastlogit")
         LogisticRegression(C=inf)
         """
-        from fastlogit.storage.saving import save
-
-        save(self, path)
+        if not type(self).__module__.startswith("fastlogit."):
+            raise TypeError(
+                "A model file holds one of fastlogit's own estimators, but this is a "
+                f"{type(self).__name__}. Save subclasses and pipelines with joblib.dump."
+            )
+        saving.write(path, self, LINKS)
 
     def to_sklearn(self) -> Any:
         """A stock scikit-learn model with the same predictions, for ONNX and for serving.
@@ -132,9 +135,10 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
         >>> type(stock).__module__.split(".")[0], stock.predict([[2]]).tolist()
         ('sklearn', ['spam'])
         """
-        from fastlogit.storage.export import to_sklearn
-
-        return to_sklearn(self)
+        scheme, point, classes = self._scheme(), self._point(), np.array(self.classes_)
+        threshold = np.ravel(self._threshold(scheme, len(classes)))
+        names = getattr(self, "feature_names_in_", None)
+        return export.to_sklearn(scheme, point, classes, threshold, names)
 
     def __getstate__(self) -> dict[str, Any]:
         return snapshot.capture(self)

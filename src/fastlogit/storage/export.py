@@ -1,8 +1,9 @@
 """Fitted models as stock scikit-learn estimators, for ONNX and for serving without fastlogit."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import FixedThresholdClassifier
 from sklearn.multiclass import OneVsRestClassifier
@@ -10,19 +11,16 @@ from sklearn.preprocessing import LabelBinarizer
 
 from fastlogit.data.interface import Array
 
-if TYPE_CHECKING:
-    from fastlogit.estimators.base import LinearClassifier
 
-
-def to_sklearn(model: "LinearClassifier") -> Any:
-    """See `LinearClassifier.to_sklearn`."""
-    scheme, point, classes = model._scheme(), model._point(), np.array(model.classes_)
-    threshold = np.ravel(model._threshold(scheme, len(classes)))
+def to_sklearn(
+    scheme: str, point: Array, classes: Array, threshold: Array, names: ArrayLike | None
+) -> Any:
+    """The stock model with these (d + 1, k) coefficients, whose last row is the intercepts."""
 
     def fitted(estimator: Any, **attributes: Any) -> Any:
         vars(estimator).update(attributes, n_features_in_=len(point) - 1)
-        if hasattr(model, "feature_names_in_"):
-            estimator.feature_names_in_ = np.array(model.feature_names_in_, object)
+        if names is not None:
+            estimator.feature_names_in_ = np.array(names, object)
         return estimator
 
     def linear(part: Array, labels: Array) -> LogisticRegression:
@@ -40,7 +38,7 @@ def to_sklearn(model: "LinearClassifier") -> Any:
 
     if np.any(threshold != 0.5):
         raise ValueError(
-            f"This multilabel model has threshold={model.threshold!r}, but scikit-learn's "
+            f"This multilabel model has threshold={threshold.tolist()}, but scikit-learn's "
             "OneVsRestClassifier always cuts at 0.5. Export it with threshold=0.5, and compare "
             "the probabilities with your thresholds."
         )

@@ -1,31 +1,29 @@
 """Model files: one estimator in one versioned file, with no pickle inside."""
 
 import warnings
+from collections.abc import Container, Mapping
 from os import PathLike, fspath
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
 from fastlogit.data.interface import Array
-from fastlogit.estimators.base import LINKS, LinearClassifier
-from fastlogit.estimators.cross_validation import LogisticRegressionCV
-from fastlogit.estimators.logistic import LogisticRegression
-from fastlogit.estimators.sgd import SGDClassifier
 from fastlogit.storage import archive, snapshot
 from fastlogit.storage.values import Unstorable, decode, encode
 
-KINDS = {kind.__name__: kind for kind in (LogisticRegression, LogisticRegressionCV, SGDClassifier)}
+
+class Estimator(Protocol):
+    """What a model file needs of an estimator, beside its attributes."""
+
+    _fitted_scheme: str | None
+
+    def get_params(self, deep: bool) -> dict[str, Any]: ...
 
 
-def save(estimator: LinearClassifier, path: str | PathLike[str]) -> None:
-    """Write an estimator to one file, atomically: see `LinearClassifier.save`."""
+def write(path: str | PathLike[str], estimator: Estimator, schemes: Container[str]) -> None:
+    """Write an estimator to one file, atomically, under the name of its class."""
+    _check_model(estimator, schemes)
     kind = type(estimator).__name__
-    if type(estimator) not in KINDS.values():
-        raise TypeError(
-            f"A model file holds one of {list(KINDS)}, but this is a {kind}. "
-            "Save subclasses and pipelines with joblib.dump."
-        )
-    _check_model(estimator)
     arrays: dict[str, Array] = {}
 
     def store(array: Array) -> str:
@@ -53,36 +51,13 @@ def save(estimator: LinearClassifier, path: str | PathLike[str]) -> None:
     archive.write(path, {"kind": kind, **state, "attributes": attributes, "stream": stream}, arrays)
 
 
-def load(path: str | PathLike[str]) -> Any:
-    """Read an estimator that `save` wrote, in this release or an earlier one.
-
-    Loading runs no code from the file, and takes time and memory in proportion to its size.
-
-    Parameters
-    ----------
-    path : str or path-like
-
-    Returns
-    -------
-    LogisticRegression, LogisticRegressionCV or SGDClassifier
-
-    Raises
-    ------
-    ValueError
-        If the file is damaged, is not a model file, or has a newer format.
-
-    Examples
-    --------
-    >>> from tempfile import TemporaryDirectory
-    >>> with TemporaryDirectory() as folder:
-    ...     LogisticRegression().fit([[0], [1]], ["ham", "spam"]).save(f"{folder}/spam.fastlogit")
-    ...     model = load(f"{folder}/spam.fastlogit")
-    >>> model.predict([[2]]).tolist()
-    ['spam']
-    """
+def read(
+    path: str | PathLike[str], kinds: Mapping[str, type[Estimator]], schemes: Container[str]
+) -> Estimator:
+    """Read what `write` wrote. The file may name only one of `kinds`, and one of `schemes`."""
     with open(path, "rb") as file:
         try:
-            return _read(archive.Reader(file))
+            return _rebuild(archive.Reader(file), kinds, schemes)
         except (snapshot.NewerFormat, ImportError, MemoryError):
             raise
         except Exception as error:  # zip, JSON and NumPy each have many ways to reject bad bytes
@@ -93,10 +68,12 @@ def load(path: str | PathLike[str]) -> Any:
             ) from error
 
 
-def _read(reader: archive.Reader) -> LinearClassifier:
+def _rebuild(
+    reader: archive.Reader, kinds: Mapping[str, type[Estimator]], schemes: Container[str]
+) -> Estimator:
     state = reader.document()
     snapshot.check_format(state)  # first, as a newer format may differ in everything else
-    kind = KINDS[state["kind"]]
+    kind = kinds[state["kind"]]
     for part in ("attributes", "stream"):
         if state[part] is not None:
             state[part] = {name: decode(node, reader.array) for name, node in state[part].items()}
@@ -105,14 +82,14 @@ def _read(reader: archive.Reader) -> LinearClassifier:
             raise ValueError(f"It sets {name}, which is not data.")
     estimator = kind.__new__(kind)
     snapshot.restore(estimator, state)
-    _check_model(estimator)
+    _check_model(estimator, schemes)
     return estimator
 
 
-def _check_model(estimator: LinearClassifier) -> None:
+def _check_model(estimator: Estimator, schemes: Container[str]) -> None:
     """The attributes that are present must agree on the numbers of features and of scores."""
     given, scheme = vars(estimator), estimator._fitted_scheme
-    if scheme is not None and scheme not in LINKS:
+    if scheme is not None and scheme not in schemes:
         raise ValueError(f"The model is of an unknown kind, {scheme!r}.")
     features, scores = {}, {}
     if "coef_" in given:
