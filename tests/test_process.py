@@ -13,7 +13,8 @@ import numpy as np
 import pytest
 from classifier_helpers import draw, each_estimator, exact, stochastic
 from kernel_helpers import run_python
-from threaded_fits import FITS, digest, digests, problems
+from threaded_fits import FITS, outcomes, problems
+from threaded_teams import assert_same_bits_in_teams, needs_openmp, run_in_teams
 from threadpoolctl import threadpool_info, threadpool_limits
 
 from fastlogit import LogisticRegression, SGDClassifier
@@ -32,21 +33,33 @@ def run_script(code, threads=2, **environment):
 @pytest.fixture(scope="module")
 def serial():
     with threadpool_limits(1):
-        return digests()
+        return outcomes()
 
 
-@pytest.mark.parametrize(("threads", "dynamic"), [(2, "false"), (5, "false"), (5, "true")])
-def test_bits_do_not_depend_on_the_number_of_threads(serial, threads, dynamic):
-    names = list(FITS) if dynamic == "false" else ["tall", "tall SGD", "wide SGD"]
-    code = f"from threaded_fits import digest; print(*map(digest, {names}))"
-    output = run_script(code, threads, OMP_DYNAMIC=dynamic, OPENBLAS_NUM_THREADS=str(threads))
-    assert dict(zip(names, output.split(), strict=True)) == {name: serial[name] for name in names}
+@needs_openmp
+@pytest.mark.parametrize(("asked", "granted"), [(2, 2), (5, 5), (5, 3)])
+def test_bits_do_not_depend_on_the_number_of_threads(serial, asked, granted):
+    names = list(FITS) if asked == granted else ["tall", "tall SGD", "wide SGD"]
+    code = f"from threaded_fits import outcomes; print(json.dumps(outcomes({names})))"
+    limits = {"OMP_THREAD_LIMIT": str(granted), "OPENBLAS_NUM_THREADS": str(granted)}
+    assert_same_bits_in_teams(run_in_teams(code, asked, **limits), serial)
 
 
+AT_ONCE = """
+from concurrent.futures import ThreadPoolExecutor
+from threaded_fits import FITS, outcome
+from threadpoolctl import threadpool_info, threadpool_limits
+with threadpool_limits(2, "blas"), ThreadPoolExecutor(8) as pool:
+    limits = threadpool_info()
+    print(json.dumps([dict(zip(FITS, pool.map(outcome, FITS))), threadpool_info() == limits]))
+"""
+
+
+@needs_openmp
 def test_eight_python_threads_fit_and_predict_at_once(serial):
-    with threadpool_limits(2, "blas"), ThreadPoolExecutor(8) as pool:
-        assert dict(zip(FITS, pool.map(digest, FITS), strict=True)) == serial
-        assert blas_limits() <= {2}
+    found, limits_kept = run_in_teams(AT_ONCE, 2)
+    assert_same_bits_in_teams(found, serial)
+    assert limits_kept
 
 
 @pytest.mark.parametrize("method", ["predict_proba", "partial_fit"])
@@ -69,20 +82,24 @@ def test_the_gil_is_released(method):
 
 FORK = """
 import os, signal, warnings
-from threaded_fits import digest
+from threaded_fits import outcomes
 warnings.simplefilter("ignore", DeprecationWarning)
 names = "tall", "wide SGD"
-before = [digest(name) for name in names]
+before = outcomes(names)
 if (child := os.fork()) == 0:
     signal.alarm(120)
-    os._exit([digest(name) for name in names] != before)
-print(os.waitpid(child, 0)[1], [digest(name) for name in names] == before)
+    os._exit(outcomes(names) != {name: (before[name][0], False) for name in names})
+print(json.dumps([before, os.waitpid(child, 0)[1], outcomes(names)]))
 """
 
 
 @posix
-def test_a_forked_child_can_fit():
-    assert run_script(FORK) == "0 True"
+@needs_openmp
+def test_a_child_forked_after_threads_have_run_can_fit(serial):
+    before, child_status, after = run_in_teams(FORK, 2)
+    assert_same_bits_in_teams(before, serial)
+    assert_same_bits_in_teams(after, serial)
+    assert child_status == 0
 
 
 INTERRUPT = """
@@ -128,16 +145,19 @@ import os
 from fastlogit import LogisticRegression, SGDClassifier
 from threaded_fits import problems
 X, y = problems()["tall"]
-before = len(os.listdir("/proc/self/task"))
-LogisticRegression(n_jobs=1).fit(X, y).predict(X)
-SGDClassifier(n_jobs=1, max_iter=1, tol=None).fit(X, y).partial_fit(X, y).predict(X)
-print(len(os.listdir("/proc/self/task")) - before)
+counts = [len(os.listdir("/proc/self/task"))]
+for n_jobs in 1, 2:
+    LogisticRegression(n_jobs=n_jobs).fit(X, y).predict(X)
+    SGDClassifier(n_jobs=n_jobs, max_iter=1, tol=None).fit(X, y).partial_fit(X, y).predict(X)
+    counts.append(len(os.listdir("/proc/self/task")))
+print([count - counts[0] for count in counts[1:]])
 """
 
 
+@needs_openmp
 @pytest.mark.skipif(sys.platform != "linux", reason="counts threads in /proc")
-def test_one_job_starts_no_threads():
-    assert run_script(CAPPED, 5) == "0"
+def test_one_job_starts_no_threads_and_two_start_one():
+    assert run_in_teams(CAPPED, 5) == [0, 1]
 
 
 @each_estimator
@@ -163,11 +183,12 @@ for name in "tall", "wide L1", "tall SGD":
         assert float(value) == pytest.approx(model.fit(*problems()[problem]).loss_curve_[-1], 2e-6)
 
 
+@needs_openmp
 @pytest.mark.skipif(not importlib.util.find_spec("torch"), reason="needs PyTorch")
 @pytest.mark.parametrize("imports", ["torch, threaded_fits", "threaded_fits, torch"])
 def test_pytorch_changes_nothing(serial, imports):
-    code = f"import {imports}; torch.ones(10**6).sum(); print(threaded_fits.digest('tall'))"
-    assert run_script(code) == serial["tall"]
+    code = "torch.ones(10**6).sum(); print(json.dumps(threaded_fits.outcomes(['tall'])))"
+    assert_same_bits_in_teams(run_in_teams(code, 2, imports), serial)
 
 
 def test_memory_is_flat_over_5000_fits():

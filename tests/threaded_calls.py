@@ -6,6 +6,7 @@ from functools import cache
 
 import numpy as np
 from scipy import sparse
+from threaded_teams import watch
 
 import fastlogit as fl
 
@@ -45,9 +46,10 @@ def calls():
     return made
 
 
-def digests():
-    """A hash of the bits of each call's result."""
-    return {
-        name: hashlib.sha256(pickle.dumps(function(*arguments, **options))).hexdigest()
-        for name, (function, arguments, options) in calls().items()
-    }
+def outcomes():
+    """For each call, a hash of its result's bits, and whether threads shared its work."""
+    found = {}
+    for name, (function, arguments, options) in calls().items():
+        result, shared = watch(function, *arguments, **options)
+        found[name] = hashlib.sha256(pickle.dumps(result)).hexdigest(), shared
+    return found

@@ -5,6 +5,7 @@ from functools import cache
 
 import numpy as np
 from scipy import sparse
+from threaded_teams import watch
 
 from fastlogit import LogisticRegression, LogisticRegressionCV, SGDClassifier
 
@@ -45,13 +46,16 @@ FITS = {
 }
 
 
-def digest(name):
+def outcome(name):
+    """A hash of a model's bits, and whether threads shared both its fit and its prediction."""
     template, problem = FITS[name]
     X, y = problems()[problem]
-    model = type(template)(**template.get_params()).fit(X, y)
-    results = model.coef_, model.intercept_, model.predict_proba(X), np.array(model.loss_curve_)
-    return hashlib.sha256(b"".join(result.tobytes() for result in results)).hexdigest()
+    model, shared_fit = watch(type(template)(**template.get_params()).fit, X, y)
+    proba, shared_prediction = watch(model.predict_proba, X)
+    results = model.coef_, model.intercept_, proba, np.array(model.loss_curve_)
+    digest = hashlib.sha256(b"".join(result.tobytes() for result in results)).hexdigest()
+    return digest, shared_fit and shared_prediction
 
 
-def digests():
-    return {name: digest(name) for name in FITS}
+def outcomes(names=FITS):
+    return {name: outcome(name) for name in names}

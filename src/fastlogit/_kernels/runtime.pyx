@@ -6,6 +6,7 @@ of threads never changes a bit. `work` is a job's cost in units of reading one b
 import os
 
 from cython.parallel cimport prange, threadid
+from libc.stdint cimport uint64_t
 from libc.stdlib cimport free, malloc
 
 from fastlogit._kernels.core cimport fl_choose_kernels, fl_kernels, fl_level
@@ -19,6 +20,7 @@ cdef extern from * nogil:
     #include <time.h>
     #define HAS_OPENMP 0
     #define omp_get_max_threads() 1
+    #define omp_get_num_threads() 1
     #define omp_set_num_threads(n) (void)(n)
     #define omp_get_dynamic() 0
     #define omp_set_dynamic(on) (void)(on)
@@ -40,6 +42,12 @@ cdef extern from * nogil:
     #else
     #define no_core_is_idle() 0
     #endif
+    static _Thread_local long long n_shared_jobs;
+    /* Holds a team's first task until a second has begun, so one thread cannot take them all. */
+    static void wait_for_second_task(int *n_begun) {
+        __atomic_fetch_add(n_begun, 1, __ATOMIC_RELAXED);
+        while (omp_get_num_threads() > 1 && __atomic_load_n(n_begun, __ATOMIC_RELAXED) < 2) {}
+    }
     #ifdef __clang__
     #define COMPILER "clang " __clang_version__
     #else
@@ -54,6 +62,8 @@ cdef extern from * nogil:
     void omp_set_dynamic(bint on)
     double omp_get_wtime()
     bint no_core_is_idle()
+    long long n_shared_jobs
+    void wait_for_second_task(int *n_begun)
 
 cdef extern from "Python.h":
     int check_signals "PyErr_CheckSignals"()
@@ -76,6 +86,7 @@ cdef fl_kernels choose_kernels() except *:
 
 cdef fl_kernels kernels = choose_kernels()
 cdef int process_cap = 1 << 30
+cdef bint teams_forced = False
 cdef bint user_chose_dynamic = "OMP_DYNAMIC" in os.environ
 LEVEL = LEVELS[<int>kernels.level]
 
@@ -97,6 +108,17 @@ def cap_process(int n_threads):
 def max_threads():
     """The number of threads that a large job started from this thread would use."""
     return threads_for(1e18)
+
+
+def force_teams(bint on):
+    """For tests: share every job that is large enough among threads, however busy the cores are."""
+    global teams_forced
+    teams_forced = on
+
+
+def shared_jobs():
+    """How many jobs from this thread have had their tasks done by two threads or more."""
+    return n_shared_jobs
 
 
 cdef class limit_threads:
@@ -154,7 +176,7 @@ cdef bint worth_threads(double work) noexcept nogil:
     cdef double now = omp_get_wtime()
     burst_work = work + (burst_work if now - last_job < 0.005 else 0)
     last_job = now
-    if work > 2e8:
+    if work > 2e8 or teams_forced:
         return True
     if burst_work <= 8e6 or now <= serial_until:
         return False
@@ -166,12 +188,14 @@ cdef bint worth_threads(double work) noexcept nogil:
 
 cdef int spread(task_function function, void *job, fl_int n_tasks, int n_threads, double work,
                 char *scratch, fl_int scratch_size, bint interruptible) noexcept nogil:
-    global last_job, last_team, serial_until, time_saved
+    global last_job, last_team, n_shared_jobs, serial_until, time_saved
     cdef fl_int task
     cdef int faults = 0, thread
     cdef double began, busy = 0
     cdef double checked[1]
     cdef bint stop[1]
+    cdef int n_begun[1]
+    cdef uint64_t workers = 0  # a bit for each thread that did a task
     if not interruptible and (n_threads == 1 or not worth_threads(work)):
         for task in range(n_tasks):
             faults |= function(job, task, scratch)
@@ -182,18 +206,22 @@ cdef int spread(task_function function, void *job, fl_int n_tasks, int n_threads
     if left_dynamic:
         omp_set_dynamic(False)
     cdef double start = omp_get_wtime()
-    checked[0], stop[0] = start, False
+    checked[0], stop[0], n_begun[0] = start, False, 0
     for task in prange(n_tasks, num_threads=n_threads, schedule="dynamic",
                        use_threads_if=n_threads > 1):
         if stop[0]:
             continue
+        if teams_forced and n_tasks > 1:
+            wait_for_second_task(n_begun)
         thread, began = threadid(), omp_get_wtime()
+        workers |= <uint64_t>1 << (thread % 64)
         faults |= function(job, task, scratch + thread * scratch_size)
         if interruptible and thread == 0 and omp_get_wtime() - checked[0] > 0.1:
             stop[0], checked[0] = interrupted(), omp_get_wtime()
         busy += omp_get_wtime() - began
     if left_dynamic:
         omp_set_dynamic(True)
+    n_shared_jobs += (workers & (workers - 1)) != 0
     last_job = last_team = omp_get_wtime()
     time_saved = min(time_saved + busy - (last_job - start), 0.003)
     if time_saved < -0.002:  # more than waking a thread explains
