@@ -1,5 +1,6 @@
 """The estimators among threads, forks, signals and other libraries."""
 
+import ctypes
 import gc
 import importlib.util
 import os
@@ -8,11 +9,13 @@ import sys
 import threading
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
 import pytest
 from classifier_helpers import draw, each_estimator, exact, stochastic
 from kernel_helpers import run_python
+from scipy import sparse
 from threaded_fits import FITS, outcomes, problems
 from threaded_teams import assert_same_bits_in_teams, needs_openmp, run_in_teams
 from threadpoolctl import threadpool_info, threadpool_limits
@@ -191,19 +194,89 @@ def test_pytorch_changes_nothing(serial, imports):
     assert_same_bits_in_teams(run_in_teams(code, 2, imports), serial)
 
 
-def test_memory_is_flat_over_5000_fits():
-    X, y = draw(n_rows=30, n_cols=2)
-    models = LogisticRegression(), SGDClassifier(max_iter=1, tol=None, random_state=0)
+LIBC = ctypes.CDLL(None) if sys.platform == "linux" else None
+sees_malloc = pytest.mark.skipif(not hasattr(LIBC, "mallinfo2"), reason="needs glibc 2.33 or later")
+LEAKED_BYTES = 16  # a call: half of the smallest chunk that malloc hands out
+LEAKED_OBJECTS = 0.5
 
-    def objects_after(n_fits):
-        for _ in range(n_fits // 2):
-            for model in models:
-                model.fit(X, y).predict(X)
+
+class MallocInfo(ctypes.Structure):
+    _fields_ = tuple(
+        (name, ctypes.c_size_t)
+        for name in (
+            "arena", "ordblks", "smblks", "hblks", "hblkhd",
+            "usmblks", "fsmblks", "uordblks", "fordblks", "keepcost",
+        )
+    )  # fmt: skip
+
+
+def malloc_bytes():
+    """The bytes in use, in every thread's arena and in chunks that have their own mapping."""
+    LIBC.mallinfo2.restype = MallocInfo
+    info = LIBC.mallinfo2()
+    return info.uordblks + info.hblkhd
+
+
+def growth_per_call(function, measure, n_rounds=7, n_calls=60):
+    """The median over some rounds: a leak grows in all of them, and a cache only as it fills."""
+    levels = np.zeros(n_rounds + 1)
+    for index in range(n_rounds + 1):
+        for _ in range(n_calls):
+            function()
         gc.collect()
-        return sys.getallocatedblocks()
+        levels[index] = measure()
+    return np.median(np.diff(levels)) / n_calls
 
-    before = objects_after(200)
-    assert objects_after(5000) - before < 500
+
+SGD = partial(SGDClassifier, max_iter=1, tol=None, random_state=0)
+TALL, WIDE = {"n_rows": 60, "n_cols": 3}, {"n_rows": 30, "n_cols": 600}
+SPARSE = {"n_rows": 100, "n_cols": 20, "density": 0.1}
+SMALL_FITS = {
+    "L2": (LogisticRegression, TALL),
+    "L1": (partial(LogisticRegression, "l1"), TALL),
+    "unpenalised": (partial(LogisticRegression, C=np.inf), TALL),
+    "multinomial": (LogisticRegression, TALL | {"scheme": "multinomial"}),
+    "sparse": (LogisticRegression, SPARSE),
+    "sparse L1": (partial(LogisticRegression, "l1"), SPARSE),
+    "wide": (LogisticRegression, WIDE),
+    "wide sparse": (LogisticRegression, {"n_rows": 300, "n_cols": 3000, "density": 0.003}),
+    "SGD": (SGD, TALL),
+    "sparse SGD": (SGD, SPARSE),
+    "SGD in frequency buckets": (SGD, SPARSE | {"n_rows": 1100}),
+}
+
+
+def small_fit(name):
+    """A function that fits a new model and predicts with it."""
+    make, shape = SMALL_FITS[name]
+    X, y = draw(**shape)
+    X = sparse.csr_array(X) if "density" in shape else X
+    return lambda: make().fit(X, y).predict(X)
+
+
+@pytest.mark.parametrize("name", SMALL_FITS)
+def test_fits_leak_no_objects(name):
+    assert growth_per_call(small_fit(name), sys.getallocatedblocks) < LEAKED_OBJECTS
+
+
+def test_a_leak_of_one_object_a_fit_is_seen():
+    fit, kept = small_fit("L2"), []
+    growth = growth_per_call(lambda: kept.append(float(fit().sum())), sys.getallocatedblocks)
+    assert growth > LEAKED_OBJECTS or not sys.getallocatedblocks()  # PYTHONMALLOC can turn it off
+
+
+@pytest.mark.resources
+@sees_malloc
+@pytest.mark.parametrize("name", SMALL_FITS)
+def test_fits_leak_nothing_from_malloc(name):
+    assert growth_per_call(small_fit(name), malloc_bytes) < LEAKED_BYTES
+
+
+@pytest.mark.resources
+@sees_malloc
+def test_a_leak_of_one_byte_a_fit_from_malloc_is_seen():
+    fit = small_fit("L2")
+    assert growth_per_call(lambda: (fit(), LIBC.malloc(1)), malloc_bytes) > LEAKED_BYTES
 
 
 @pytest.mark.parametrize("make", [exact, stochastic])
