@@ -134,12 +134,14 @@ INLINE bool visit_row(const fl_dual *dual, fl_int k, shared_row *row, double *z,
     for (fl_int c = 0; c < k; c++) z[c] += dual->intercept[c];
     double log_total = dual_probabilities(z, k, p), loss = log_total - (label < 0 ? 0 : z[label]);
     double gap = loss; /* the divergence of the row's dual probabilities from its scores' */
-    bool first_visit = dual->norms[i] < 0;
-    if (first_visit) {
+    bool first_visit = dual->norms[i] == FL_UNVISITED;
+    if (dual->norms[i] < 0) {
         if (row->norm < 0)
             row->norm = X->indptr ? FOR_CSR_TYPES(squared_norm, X, row->position)
                                   : USE_ROW(SQUARE, dual, row->dense, 0, NULL);
         dual->norms[i] = row->norm;
+    }
+    if (first_visit) {
         for (fl_int c = 0; c < k; c++) u[c] = z[c], before[c] = c == label;
     } else {
         gap = log_total - dual_probabilities(u, k, p);

@@ -68,6 +68,11 @@ typedef struct {
     float *curvature; /* if set, receives the weighted second derivatives of the log loss */
     int pooled;       /* `curvature` has one line, summed over the scores, not one line a score */
     float *drawn;     /* if set, receives a softmax's likely classes: see fl_class_sample */
+    /* If not 0, a softmax's labels are probabilities: a column a class, this many bytes apart. */
+    fl_int class_stride;
+    /* If set, a float64 pass multiplies by a Hessian: see hessian.h. A line for each score holds
+     * the rows' second derivatives, or a softmax's weighted probabilities, by order of visit. */
+    const double *hessian;
 } fl_problem;
 
 /* What a chunk adds up for each score. A problem's loss goes to its first score, and is NaN
@@ -115,6 +120,7 @@ typedef struct {
     fl_int n_kept;
     const int32_t *position;      /* CSR: each column's place among the kept ones, or -1 */
     const double *centre, *scale; /* of the kept columns. CSR centres stored entries alone */
+    const int64_t *columns;       /* dense: the kept ones, or NULL for all */
 } fl_gram;
 
 /* A softmax's sampled Hessian in a dense frame, and a direction to multiply it by. */
@@ -146,6 +152,8 @@ typedef struct {
     const int32_t *ranks; /* if set, these are the new numbers, and no columns are listed */
 } fl_compact;
 
+enum { FL_UNVISITED = -1, FL_WARM = -2 };
+
 /* The state of dual coordinate ascent on one problem. dual.h has the method. */
 typedef struct {
     fl_matrix X;
@@ -155,7 +163,7 @@ typedef struct {
     const double *centre; /* taken from dense rows */
     double *coef;         /* dense: (n_scores, n_cols). CSR: (n_cols, n_scores) */
     double *intercept, *logits;
-    double *norms; /* squared; negative until a row's first visit */
+    double *norms; /* squared. Until a row's first visit, FL_UNVISITED, or FL_WARM if it has logits */
     double *sums;  /* a sweep adds the loss, the duality gap, and then each score's residuals */
 } fl_dual;
 
@@ -213,6 +221,10 @@ typedef struct {
     /* Stores the sum, the least and the greatest; the sum is NaN if any value is. */
     void (*sum_and_range)(const fl_column *values, fl_int first, fl_int last, double out[3]);
     double (*add_and_dot)(double *y, double a, const double *x, const double *z, fl_int n);
+    /* With twice the digits: x . y, and sums += a * x. compensated.h explains `size`, and the lines
+     * high, low and size of `sums`. */
+    double (*compensated_dot)(const double *x, const double *y, fl_int n, double *size);
+    void (*compensated_add)(double *sums, fl_int stride, double a, const double *x, fl_int n);
     /* y += a * x * scales, and the sum of x * scales * z. */
     void (*add_product)(double *y, double a, const double *x, const double *scales, fl_int n);
     double (*sum_product)(const double *x, const double *scales, const double *z, fl_int n);

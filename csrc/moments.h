@@ -183,7 +183,7 @@ static gram_space plan_gram(const fl_gram *gram, uintptr_t *scratch) {
     gram_space space = {.max_rows = gram->X.indptr ? 1 : size < 128 ? 64 : 128};
     space.stride = fl_padded(size) | FL_PAD; /* an odd multiple spreads over cache sets */
     space.lines = take(scratch, space.max_rows * sizeof(char *));
-    space.row = take(scratch, size * sizeof(double));
+    space.row = take(scratch, most(size, gram->X.indptr ? 0 : gram->X.n_cols) * sizeof(double));
     space.tile = take(scratch, space.max_rows * space.stride * sizeof(real));
     return space;
 }
@@ -207,9 +207,13 @@ static void standardise_row(const fl_gram *gram, fl_int position, double *buffer
         convert_to_double(buffer, row, X->dtype, X->col_stride, NULL, X->n_cols);
         x = buffer;
     }
-    for (fl_int j = 0; j < X->n_cols; j++)
+    if (gram->columns) { /* they rise, so none is overwritten before it is read */
+        for (fl_int j = 0; j < gram->n_kept; j++) buffer[j] = x[gram->columns[j]];
+        x = buffer;
+    }
+    for (fl_int j = 0; j < gram->n_kept; j++)
         out[j] = (x[j] - gram->centre[j]) * gram->scale[j] * root;
-    out[X->n_cols] = root;
+    out[gram->n_kept] = root;
 }
 
 static int gram_chunk(const fl_gram *gram, fl_int first, fl_int last, void *scratch, void *out) {

@@ -81,10 +81,17 @@ static void tile_residuals(workspace *work, fl_int first, fl_int n, fl_sums *sum
                           .gain = 1,
                           .negligible = BY_TYPE(1e-25f, 1e-200),
                           .curvature_stride = pass->X.n_rows};
-        problem_loss(problem, index, first, &tile, work->buffer, sums);
-        if (problem->n_scores > 1) sum_softmax_lines(&tile, problem->n_scores, sums);
-        else
-            for (fl_int i = n; i % 4; i++) scores[i] = 0;
+        if (problem->hessian) {
+#if FL_BITS == 64
+            curve_scores(problem, first, tile, sums);
+#endif
+        } else if (problem->class_stride) {
+            soft_label_loss(problem, index, first, tile, work->buffer, sums);
+        } else {
+            problem_loss(problem, index, first, &tile, work->buffer, sums);
+            if (problem->n_scores > 1) sum_softmax_lines(&tile, problem->n_scores, sums);
+        }
+        for (fl_int i = n; problem->n_scores == 1 && i % 4; i++) scores[i] = 0;
         if (problem->drawn) draw_classes(&tile, problem->n_scores, first, problem->drawn + first);
         scores += problem->n_scores * work->stride;
         sums += problem->n_scores;

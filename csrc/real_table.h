@@ -11,8 +11,13 @@
 #include "dense.h"
 #include "moments.h"
 #include "class_sample.h"
+#include "soft_labels.h"
+#if FL_BITS == 64
+#include "hessian.h"
+#endif
 #include "pass.h"
 #if FL_BITS == 64
+#include "compensated.h"
 #include "dual.h"
 #include "update.h"
 #else
@@ -44,6 +49,8 @@ const fl_real_kernels FL_TABLE = {
     .dual_sweep = dual_sweep,
     .sum_and_range = sum_and_range,
     .add_and_dot = add_and_dot,
+    .compensated_dot = compensated_dot,
+    .compensated_add = compensated_add,
     .add_product = add_product,
     .sum_product = sum_product,
     .adaptive_coef = adaptive_coef,

@@ -20,3 +20,7 @@ class Matrix:
 
 class Problems:
     def __init__(self, problems: list[Any], X: Matrix, loss: int = 0) -> None: ...
+    @staticmethod
+    def of_hessian(
+        weights: NDArray[Any], count: int, X: Matrix, reach: NDArray[Any]
+    ) -> Problems: ...

@@ -143,7 +143,8 @@ cdef class Problems:
     """Classification problems over the same rows, each given as a tuple.
 
     A tuple is (n_scores, labels, positive, weights, weight_scale, curvature): see fl_problem.
-    Its `curvature` is None, or the pair of buffers `curvature` and `drawn`.
+    Its `curvature` is None, or the pair of buffers `curvature` and `drawn`. A softmax's labels may
+    be a matrix of probabilities.
     """
 
     def __init__(self, list problems, Matrix X, int loss=0):
@@ -156,6 +157,11 @@ cdef class Problems:
         for n_scores, labels, positive, weights, scale, outputs in problems:
             curvature, drawn = outputs or (None, None)
             item.loss, item.n_scores, item.positive = loss, n_scores, positive
+            item.class_stride, item.hessian = 0, NULL
+            if n_scores > 1 and labels is not None and labels.ndim == 2:
+                if labels.shape[1] != n_scores or not labels.strides[1] or drawn is not None:
+                    raise ValueError(f"Expected {n_scores} distinct columns of probabilities.")
+                item.class_stride, labels = labels.strides[1], labels[:, 0]
             item.labels = column_of(labels, X.n_source_rows, 1)
             item.weights = column_of(weights, X.n_source_rows, scale)
             item.pooled = curvature is None or curvature.size < item.n_scores * n_rows
@@ -163,6 +169,20 @@ cdef class Problems:
             item.drawn = <float *>address(drawn, cnp.NPY_FLOAT, 2 * core.FL_DRAWN * n_rows)
             self.n_scores += item.n_scores
             item += 1
+
+    @staticmethod
+    def of_hessian(cnp.ndarray weights not None, fl_int count, Matrix X not None, reach not None):
+        """Problems that multiply `count` directions by one Hessian: see csrc/hessian.h.
+
+        `weights` has a line for each score, and `reach` one for each direction.
+        """
+        cdef fl_int k = len(weights), i
+        cdef Problems self = Problems(
+            [(k, None, -1, None, 1, (reach[i], None)) for i in range(count)], X)
+        for i in range(count):
+            self.items[i].hessian = <double *>address(weights, cnp.NPY_DOUBLE, k * X.view.n_rows)
+        self.buffers.append(weights)
+        return self
 
     def __dealloc__(self):
         PyMem_Free(self.items)

@@ -55,3 +55,18 @@ def uncentre(cnp.ndarray step not None, cnp.ndarray means not None):
         for c in range(k):
             move.intercepts[c] -= move.means[j if move.shared else j * k + c] * move.coef[j * k + c]
     return step
+
+
+def level(cnp.ndarray step not None):
+    """Take away, in place, what a step adds to all classes alike: it changes no probability."""
+    cdef Move move = plan(step, step)
+    cdef fl_int k = move.n_scores, j, c
+    cdef double mean
+    for j in range(move.n_columns + 1 if k > 1 else 0):
+        mean = 0
+        for c in range(k):
+            mean += move.coef[j * k + c]
+        mean /= k
+        for c in range(k):
+            move.coef[j * k + c] -= mean
+    return step

@@ -5,19 +5,15 @@ from numpy.typing import NDArray
 TINY: float
 
 class Factor:
-    unit: Any
     lower: NDArray[Any]
-    equilibration: NDArray[Any]
     scale: NDArray[Any]
     unexplained: float
+    jitter: float
+    float32: bool
     def __init__(
-        self,
-        matrix: NDArray[Any],
-        ridge: NDArray[Any] | None,
-        units: NDArray[Any] | None,
-        float32: bool,
+        self, matrix: NDArray[Any], float32: bool = False, is_root: bool = False
     ) -> None: ...
     def solve(self, right: NDArray[Any]) -> NDArray[Any]: ...
     def drop(self, j: int) -> None: ...
     def solve_unit(self, right: NDArray[Any]) -> NDArray[Any]: ...
-    def outweighs(self, matrix: NDArray[Any]) -> bool: ...
+    def inverse_norm(self) -> float: ...

@@ -1,12 +1,12 @@
-"""Cholesky factors from LAPACK, of matrices that may be badly scaled or singular."""
+"""Triangular factors from LAPACK, of matrices that may be badly scaled or singular."""
+import numpy as np
 from scipy.linalg import blas, lapack
 
 cimport cython
-cimport numpy as cnp
-from libc.math cimport fabs, sqrt
+from libc.float cimport DBL_EPSILON
+from libc.math cimport INFINITY, fabs, sqrt
 
 from fastlogit._kernels.arrays cimport address, empty
-from fastlogit._kernels.core cimport fl_int
 
 cnp.import_array()
 
@@ -23,72 +23,75 @@ cdef void scale_square(const double *matrix, const double *scale, fl_int size,
 
 
 cdef class Factor:
-    """The factor of matrix + diag(ridge), scaled to a unit diagonal, with a jitter for rounding.
+    """The Cholesky factor `lower` of a matrix that `scale` has brought to a unit diagonal.
 
-    `unit` is that scaled form, and `equilibration` what it was scaled by. `units` turns a
-    coordinate of the matrix into the caller's, and `scale` is the product of the two.
+    `jitter` is added to that diagonal, to outweigh rounding. `unexplained` is the least share of a
+    column's curvature that the columns before it do not explain.
+
+    With `is_root`, the matrix is given as A for A'A, and is factored by QR. That keeps twice as
+    many digits.
     """
-    cdef public cnp.ndarray unit
-    cdef readonly cnp.ndarray lower, equilibration, scale
-    # The least share of a column's curvature that the columns before it do not explain.
-    cdef readonly double unexplained
-    cdef fl_int size
-    cdef bint float32
-    cdef double jitter
 
-    def __init__(self, matrix, ridge, units, bint float32):
-        cdef fl_int size = len(matrix), j
-        cdef const double *square = <double *>address(matrix, cnp.NPY_DOUBLE, size * size)
-        cdef const double *added = <double *>address(ridge, cnp.NPY_DOUBLE, size)
-        cdef const double *given = <double *>address(units, cnp.NPY_DOUBLE, size)
+    def __init__(self, cnp.ndarray matrix not None, bint float32=False, bint is_root=False):
+        cdef fl_int size = matrix.shape[1] if matrix.ndim == 2 else 0, j
+        if not size or not (is_root or len(matrix) == size) or (is_root and float32):
+            raise ValueError("Expected a square matrix, or a root in float64.")
         self.size, self.float32 = size, float32
-        self.equilibration, self.scale = empty(2, size, cnp.NPY_DOUBLE)
-        cdef double *own = <double *>self.equilibration.data
-        for j in range(size):
-            own[j] = 1 / sqrt(max(square[j * (size + 1)] + (added[j] if added else 0), tiny))
-            (<double *>self.scale.data)[j] = own[j] * (given[j] if given else 1)
-        self.unit = self.scaled(matrix)
-        self.jitter = 1e-6 if float32 else 1e-15 * sqrt(size)
-        while True:
-            for j in range(size):
-                self.put(self.unit, j * (size + 1), 1 + self.jitter)
-            self.lower, failed = self.decompose(self.unit)
-            if not failed:
-                break
-            if self.jitter > 1e30:
-                raise FloatingPointError("The Hessian is not finite.")
-            self.jitter *= 10
+        if is_root:
+            self.scale = 1 / np.sqrt(np.maximum(np.einsum("ij,ij->j", matrix, matrix), tiny))
+            self.jitter = size * DBL_EPSILON**2
+            floor = np.diag(np.full(size, sqrt(self.jitter)))
+            upper = lapack.dtpqrt(0, min(size, 32), floor, matrix * self.scale)[0]
+            self.lower = np.asfortranarray(upper.T * np.sign(upper.diagonal()))
+        else:
+            self.decompose(matrix)
         self.unexplained = self.jitter < 2e-5  # any more would pass for curvature
         for j in range(size):
             self.unexplained = min(self.unexplained, self.get(self.lower, j * (size + 1)) ** 2)
 
-    def solve(self, right):
-        """The inverse, in the caller's coordinates, times values that run down the columns."""
+    cdef decompose(self, cnp.ndarray matrix):
+        cdef fl_int size = self.size, j
+        cdef cnp.npy_intp length = size
+        cdef const double *square = <double *>address(matrix, cnp.NPY_DOUBLE, size * size)
+        cdef cnp.ndarray unit = empty(size, size, cnp.NPY_FLOAT if self.float32 else cnp.NPY_DOUBLE)
+        self.scale = cnp.PyArray_EMPTY(1, &length, cnp.NPY_DOUBLE, 0)
+        cdef double *scale = <double *>self.scale.data
+        for j in range(size):
+            scale[j] = 1 / sqrt(max(square[j * (size + 1)], tiny))
+        self.jitter = 1e-6 if self.float32 else 1e-15 * sqrt(size)
+        while self.jitter < 1e30:
+            if self.float32:
+                scale_square(square, scale, size, <float *>unit.data)
+            else:
+                scale_square(square, scale, size, <double *>unit.data)
+            for j in range(size):
+                self.put(unit, j * (size + 1), 1 + self.jitter)
+            self.lower, failed = (lapack.spotrf if self.float32 else lapack.dpotrf)(unit.T, 1, 1, 1)
+            if not failed:
+                return
+            self.jitter *= 10
+        raise FloatingPointError("The Hessian is not finite.")
+
+    cpdef cnp.ndarray solve(self, cnp.ndarray right):
+        """The inverse times an array of any shape that has a value for each coordinate."""
         cdef cnp.ndarray out = cnp.PyArray_NewCopy(right, cnp.NPY_CORDER)
-        cdef cnp.npy_intp size = self.size
+        cdef cnp.npy_intp size = self.size, j
         cdef cnp.ndarray work = cnp.PyArray_EMPTY(1, &size, cnp.PyArray_TYPE(self.lower), 0)
         cdef double *values = <double *>address(out, cnp.NPY_DOUBLE, size)
         cdef const double *scale = <double *>self.scale.data
         cdef double largest = tiny  # which is divided out, so that float32 holds the rest
-        if cnp.PyArray_SIZE(out) != size:
-            raise ValueError(f"Expected {size} values, but got shape {right.shape}.")
-        cdef fl_int n = len(out), k = size // n, j, c
-        for c in range(k):
-            for j in range(n):
-                values[j * k + c] *= scale[c * n + j]
-                largest = max(largest, fabs(values[j * k + c]))
-        for c in range(k):
-            for j in range(n):
-                self.put(work, c * n + j, values[j * k + c] / largest)
+        for j in range(size):
+            largest = max(largest, fabs(values[j] * scale[j]))
+        for j in range(size):
+            self.put(work, j, values[j] * scale[j] / largest)
         substitute = blas.strsv if self.float32 else blas.dtrsv
         for transposed in 0, 1:
             work = substitute(self.lower, work, 1, 0, 1, transposed, 0, 1)
-        for c in range(k):
-            for j in range(n):
-                values[j * k + c] = self.get(work, c * n + j) * largest * scale[c * n + j]
+        for j in range(size):
+            values[j] = self.get(work, j) * largest * scale[j]
         return out
 
-    def drop(self, fl_int j):
+    cpdef drop(self, fl_int j):
         """Cut coordinate j off from the others, in O(size^2): `solve` then treats it apart.
 
         Rotations fold its column into those after it (Gill, Golub, Murray and Saunders, 1974).
@@ -112,34 +115,20 @@ cdef class Factor:
             loose[a] = lower[a * size + j] = a == j
 
     def solve_unit(self, right):
-        """The inverse of `unit` times a matrix."""
+        """The inverse of the scaled matrix times a matrix."""
         largest = abs(right).max() + TINY
         solve = lapack.spotrs if self.float32 else lapack.dpotrs
         return solve(self.lower, right / largest, 1)[0] * largest
 
-    def outweighs(self, matrix):
-        """Whether the factored matrix is at least another in every direction, up to rounding."""
-        difference = self.unit - self.scaled(matrix)
-        difference.ravel()[::self.size + 1] += 3 * self.jitter
-        return not self.decompose(difference)[1]
+    def inverse_norm(self):
+        """The Frobenius norm of the inverse of `lower`: at least one over its least singular value."""
+        inverse, failed = (lapack.strtri if self.float32 else lapack.dtrtri)(self.lower, 1)
+        return INFINITY if failed else float(blas.dnrm2(inverse.ravel("F")))
 
-    cdef tuple decompose(self, matrix):
-        return (lapack.spotrf if self.float32 else lapack.dpotrf)(matrix.T, 1, 0)
-
-    cdef cnp.ndarray scaled(self, matrix):
-        cdef fl_int size = self.size
-        cdef const double *square = <double *>address(matrix, cnp.NPY_DOUBLE, size * size)
-        cdef cnp.ndarray out = empty(size, size, cnp.NPY_FLOAT if self.float32 else cnp.NPY_DOUBLE)
-        if self.float32:
-            scale_square(square, <double *>self.equilibration.data, size, <float *>out.data)
-        else:
-            scale_square(square, <double *>self.equilibration.data, size, <double *>out.data)
-        return out
-
-    cdef inline double get(self, cnp.ndarray array, fl_int at) noexcept:
+    cdef double get(self, cnp.ndarray array, fl_int at) noexcept:
         return (<float *>array.data)[at] if self.float32 else (<double *>array.data)[at]
 
-    cdef inline void put(self, cnp.ndarray array, fl_int at, double value) noexcept:
+    cdef void put(self, cnp.ndarray array, fl_int at, double value) noexcept:
         if self.float32:
             (<float *>array.data)[at] = <float>value
         else:

@@ -5,6 +5,7 @@ cdef extern from "fastlogit.h" nogil:
     ctypedef Py_ssize_t fl_int
     enum:
         FL_PAD, FL_DRAWN, FL_PAIR_TILE, FL_BROKEN_CSR, FL_NOT_FINITE, FL_DUPLICATES
+        FL_UNVISITED, FL_WARM
     fl_int fl_padded(fl_int n)
 
     ctypedef enum fl_dtype:
@@ -45,6 +46,8 @@ cdef extern from "fastlogit.h" nogil:
         float *curvature
         bint pooled
         float *drawn
+        fl_int class_stride
+        const double *hessian
 
     ctypedef struct fl_sums:
         double loss, residual, curvature
@@ -74,6 +77,7 @@ cdef extern from "fastlogit.h" nogil:
         const int32_t *position
         const double *centre
         const double *scale
+        const int64_t *columns
 
     ctypedef struct fl_class_sample:
         fl_gram frame
@@ -147,6 +151,8 @@ cdef extern from "fastlogit.h" nogil:
         void (*sum_and_range)(const fl_column *, fl_int, fl_int, double *) noexcept nogil
         double (*add_and_dot)(double *, double, const double *, const double *,
                               fl_int) noexcept nogil
+        double (*compensated_dot)(const double *, const double *, fl_int, double *) noexcept nogil
+        void (*compensated_add)(double *, fl_int, double, const double *, fl_int) noexcept nogil
         void (*add_product)(double *, double, const double *, const double *, fl_int) noexcept nogil
         double (*sum_product)(const double *, const double *, const double *, fl_int) noexcept nogil
         void (*adaptive_coef)(const fl_coordinates *, fl_int, double, double, double,

@@ -4,10 +4,12 @@ from libc.stdlib cimport free, malloc
 from libc.string cimport memset
 
 from fastlogit._kernels.arrays cimport Matrix, Problems, address, empty, raise_faults
-from fastlogit._kernels.core cimport fl_dual, fl_int, fl_padded
+from fastlogit._kernels.core cimport FL_UNVISITED, FL_WARM, fl_dual, fl_int, fl_padded
 from fastlogit._kernels.runtime cimport reals, run
 
 cnp.import_array()
+
+UNVISITED, WARM = FL_UNVISITED, FL_WARM
 
 cdef enum:
     MAX_GROUP = 16  # problems: two cache lines of coefficients

@@ -326,7 +326,7 @@ cdef int bucketed_epoch(Epoch *epoch, State state, FrequencyBuckets buckets,
     buckets.open(state, &epoch.lanes[0].panel)
     sparse_epoch(epoch, work, <int32_t *>buckets.ranks.data)
     buckets.close(state, &epoch.lanes[0].panel, epoch.caution)
-    state.tiers = buckets
+    state.buckets = buckets
     return 0
 
 
@@ -374,7 +374,7 @@ def run_epoch(State state not None, Matrix X not None, Problems problems not Non
     run_length = max(32 if epoch.staged else 1, window // 64)
     epoch.order = plan_order(&X.view, window, run_length, epoch.n_lanes, shuffle,
                              seed + <uint64_t>state.clock.rows)
-    buckets, state.tiers = state.tiers, None  # only a whole, bucketed epoch leaves them in step
+    buckets, state.buckets = state.buckets, None  # only a whole, bucketed epoch leaves them in step
     if sparse and bucketed and state.rule.adaptive:
         bucketed_epoch(&epoch, state, buckets, work)
     elif sparse:

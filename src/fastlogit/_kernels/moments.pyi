@@ -19,7 +19,7 @@ def gram(
     weights: NDArray[Any],
     centre: NDArray[Any],
     scale: NDArray[Any],
-    position: NDArray[Any] | None,
+    columns: NDArray[Any] | None,
     float32: bool,
 ) -> NDArray[Any]: ...
 def class_sample_product(

@@ -102,6 +102,7 @@ cdef struct Gram:
     fl_int n_chunks, size, part_bytes
     char *parts  # a lower triangle for each chunk, in the type of the arithmetic
     double *square
+    double *units
 
 
 cdef int gram_chunk(void *pointer, fl_int chunk, char *scratch) noexcept nogil:
@@ -119,7 +120,7 @@ cdef inline void add_values(double *total, const cython.floating *line, fl_int n
 
 
 cdef int fill_band(void *pointer, fl_int band, char *_scratch) noexcept nogil:
-    """Add up BAND lines of the chunks' triangles, and mirror them."""
+    """Add up BAND lines of the chunks' triangles, undo their scale, and mirror them."""
     cdef Gram *job = <Gram *>pointer
     cdef fl_int size = job.size, width = fl_padded(size), first = band * BAND, a, b, chunk
     cdef fl_int last = min(size, first + BAND)
@@ -132,23 +133,42 @@ cdef int fill_band(void *pointer, fl_int band, char *_scratch) noexcept nogil:
                 add_values(job.square + a * size, <float *>part + a * width, a + 1)
             else:
                 add_values(job.square + a * size, <double *>part + a * width, a + 1)
+        for b in range(a + 1):
+            job.square[a * size + b] *= job.units[a] * job.units[b]
     for b in range(last):
         for a in range(max(first, b + 1), last):
             job.square[b * size + a] = job.square[a * size + b]
     return 0
 
 
-def gram(Matrix X not None, weights, centre, scale, position, bint float32):
-    """sum(weight * u u'), where u is (x - centre) * scale followed by a 1: see fl_gram."""
+def gram(Matrix X not None, weights, centre not None, scale not None, columns, bint float32):
+    """sum(weight * u u'), where u is x - centre on some rising columns, followed by a 1.
+
+    None means all columns. `scale` brings u near to 1 while it is in float32: see fl_gram.
+    """
     cdef Gram job
-    cdef fl_int n = X.view.n_rows, m = len(centre), size = m + 1
+    cdef fl_int n = X.view.n_rows, d = X.view.n_cols, m = len(centre), size = m + 1, j
     cdef bint sparse = X.view.indptr != NULL
-    if m < 1 or (position is None) == sparse or (m != X.view.n_cols and not sparse):
-        raise ValueError("Dense rows keep every column, and CSR rows need their positions.")
+    cdef const int64_t *kept = <int64_t *>address(columns, cnp.NPY_INT64, m)
+    cdef cnp.ndarray places = empty(1, d, cnp.NPY_INT32) if sparse else None
+    cdef int32_t *place = <int32_t *>address(places, cnp.NPY_INT32, d)
+    for j in range(m if kept else 0):
+        if not (kept[j - 1] if j else -1) < kept[j] < d:
+            raise ValueError(f"Expected rising columns below {d}.")
+    if columns is None and m != d:
+        raise ValueError(f"Expected a centre for each of {d} columns.")
+    if sparse:
+        memset(place, -1, d * sizeof(int32_t))
+        for j in range(m):
+            place[kept[j] if kept else j] = j
     job.problem = fl_gram(
-        X.view, <double *>address(weights, cnp.NPY_DOUBLE, n), m,
-        <int32_t *>address(position, cnp.NPY_INT32, X.view.n_cols),
-        <double *>address(centre, cnp.NPY_DOUBLE, m), <double *>address(scale, cnp.NPY_DOUBLE, m))
+        X.view, <double *>address(weights, cnp.NPY_DOUBLE, n), m, place,
+        <double *>address(centre, cnp.NPY_DOUBLE, m), <double *>address(scale, cnp.NPY_DOUBLE, m),
+        kept)
+    cdef cnp.ndarray units = empty(1, size, cnp.NPY_DOUBLE)
+    job.units = <double *>units.data
+    for j in range(size):
+        job.units[j] = 1 / job.problem.scale[j] if j < m else 1
     cdef double per_row = min(<double>m, X.n_values() / max(n, 1))
     cdef double work = n * per_row * (per_row * (8 if sparse else 0.5 if float32 else 1) + 16)
     job.float32, job.size = float32 and not sparse, size
@@ -168,7 +188,7 @@ def class_sample_product(Matrix X not None, drawn not None, fl_int k, direction,
                    scale not None, bint float32):
     """A (d + 1, k) direction times the Hessian of dense rows that a pass has drawn: see class_sample.h.
 
-    Both are in the coordinates of `gram`. With no direction, it gives the intercepts' column of
+    Both are for the rows (x - centre) * scale. With no direction, it gives the intercepts' column of
     each class's own block.
     """
     cdef Job job
@@ -179,7 +199,7 @@ def class_sample_product(Matrix X not None, drawn not None, fl_int k, direction,
     memset(&job, 0, sizeof(Job))
     job.sample = fl_class_sample(
         fl_gram(X.view, NULL, d, NULL, <double *>address(centre, cnp.NPY_DOUBLE, d),
-                <double *>address(scale, cnp.NPY_DOUBLE, d)),
+                <double *>address(scale, cnp.NPY_DOUBLE, d), NULL),
         k, <float *>address(drawn, cnp.NPY_FLOAT, 2 * FL_DRAWN * n), NULL)
     if direction is not None:
         lines[:, :d + 1], lines[:, d + 1:], job.sample.direction = direction.T, 0, lines.data
@@ -200,7 +220,7 @@ cdef struct Sampling:
 
 
 cdef int sampling_chunk(void *pointer, fl_int chunk, char *_scratch) noexcept nogil:
-    """Sum the rule, or draw the rows once there is room for the result."""
+    """Sum the inclusion probabilities, or draw the rows once there is room for the result."""
     cdef Sampling *job = <Sampling *>pointer
     cdef fl_int first = boundary(job.n_rows, job.n_chunks, chunk)
     cdef fl_int last = boundary(job.n_rows, job.n_chunks, chunk + 1)
@@ -212,9 +232,9 @@ cdef int sampling_chunk(void *pointer, fl_int chunk, char *_scratch) noexcept no
 
 
 def sample(curvature, norms, double size):
-    """About `size` rows, each taken with a chance in proportion to curvature * (norm + 1).
+    """About `size` rows, each taken with a probability in proportion to curvature * (norm + 1).
 
-    Returns their positions and the inverses of their rule.
+    Returns their positions and their importance weights, which are one over that.
     """
     cdef Sampling job
     cdef fl_int n = len(curvature), chunk, i

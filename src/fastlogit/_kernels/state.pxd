@@ -11,7 +11,7 @@ cdef class State:
     cdef readonly cnp.ndarray records, moments, pivot, totals
     cdef readonly object settings
     cdef public double loss
-    cdef public object tiers  # kept between epochs to save work, and dropped on any other change
+    cdef public object buckets  # kept between epochs to save work, and dropped on any other change
     cdef readonly fl_int n_cols
     cdef double *record_data
     cdef Clock *clock

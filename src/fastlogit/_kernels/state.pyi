@@ -8,7 +8,7 @@ from fastlogit._kernels.arrays import Matrix
 class State:
     n_cols: int
     loss: float
-    tiers: object
+    buckets: object
     records: NDArray[Any]
     moments: NDArray[Any]
     pivot: NDArray[Any]

@@ -115,7 +115,7 @@ cdef class State:
     def configure(self, eta0, double l1, double l2, bint fit_intercept):
         """Set the rule: constant steps of eta0, or adaptive ones if it is None."""
         cdef double *totals = <double *>self.totals.data
-        self.settings, self.tiers = (eta0, l1, l2, fit_intercept), None
+        self.settings, self.buckets = (eta0, l1, l2, fit_intercept), None
         self.rule.adaptive, self.rule.fit_intercept = eta0 is None, fit_intercept
         self.rule.l1, self.rule.l2 = l1, l2
         # A step of this size in every standardised column of a row moves its score by about 2.5.
@@ -282,7 +282,7 @@ cdef class State:
         """Make `point` both the present coefficients and their average so far."""
         cdef fl_int d = self.n_cols, k = self.rule.n_scores
         self.forget_centres()
-        records, self.tiers = self.records, None
+        records, self.buckets = self.records, None
         z, sqrt_n, average = (records[:, HEADER + i * k:HEADER + (i + 1) * k] for i in range(3))
         if not self.rule.adaptive:
             z[:], records[:, STAMP] = point, self.clock.now

@@ -1,53 +1,121 @@
-"""What solvers may ask of the data, wherever it lives."""
+"""What solvers may ask of the data, wherever it lives.
 
-from collections.abc import Callable
-from typing import Any, NamedTuple, Protocol, TypeVar
+Results are added over blocks in a fixed order. Points, gradients and directions have the shape
+(columns + 1, scores), with the intercepts last.
+"""
 
-from numpy.typing import NDArray
+from collections.abc import Sequence
+from typing import Any, Protocol
 
-T = TypeVar("T")
-Array = NDArray[Any]
+from fastlogit._kernels.state import State
+from fastlogit.data.loss_table import Loss
+from fastlogit.data.requests import (
+    Array,
+    Epoch,
+    Layout,
+    Metric,
+    Position,
+    Sampling,
+    Standardisation,
+    Targets,
+)
+from fastlogit.data.sums import LongSum, Triangle
 
 
-class Task(NamedTuple):
-    """One classification problem over the rows: binary with one score a row, softmax with more."""
+class Hessian(Protocol):
+    """The Hessian of the loss on a sample of the rows."""
 
-    n_scores: int = 1
-    label: int = 0  # which vector of labels
-    positive: int = -1  # the label that counts as 1, if labels are not 0 and 1 already
-    weight: int = 0  # which vector of weights
+    def gram(self, coordinates: Standardisation) -> Array:
+        """On centred columns and the intercept, as a square in the order of a point's values."""
 
+    def triangle(self, coordinates: Standardisation) -> Triangle:
+        """An R with R'R that Gram matrix, from a QR factorisation of the weighted rows."""
 
-class Layout(NamedTuple):
-    """The size and kind of X, from which methods and their costs follow."""
+    def moments(self, centre: Array) -> tuple[float, Any, Array, Array]:
+        """The total curvature, and `Rows.moments` weighted by it."""
 
-    n_rows: int
-    n_cols: int
-    n_values: float  # stored entries
-    sparse: bool
-    narrow: bool  # dense, and float32 holds its values exactly
-    by_column: bool = False  # dense, with the values of a row far apart
-    weighted: bool = False  # some weights may be other than 1
-    latency: float = 0.0  # microseconds that any operation takes, however few rows it reads
+    def product(self, directions: Array) -> tuple[Array, Array, list[float], list[float]]:
+        """H v and v' H v for directions side by side. For each block, the largest share of a
+        probability that one of them takes away, and the least curvature that is not 0."""
+
+    def columns(self, columns: Array) -> list[tuple[Any, Array]]:
+        """For each block, some columns as CSC or in Fortran order, and the lines of weights."""
 
 
 class Rows(Protocol):
-    """Labelled, weighted rows in one or more blocks.
-
-    An operation takes a block first: it is a method of `Block`, or is in `derive` or `sampling`.
-    """
+    """Labelled, weighted rows in one or more blocks."""
 
     @property
     def layout(self) -> Layout: ...
 
-    def sum(self, operation: Callable[..., T], *args: Any) -> T:
-        """Add an operation's results over the blocks, in a fixed order.
+    def class_totals(self, targets: Sequence[Targets]) -> Array:
+        """The total weight of each class, with a line for each of the targets."""
 
-        Tuples are added item by item, lists are joined, and None stays None.
+    def weight_range(self, weight: int) -> list[float]:
+        """For each block, the least and the greatest of one vector of weights."""
+
+    def first_row(self) -> list[Array]:
+        """Of each block."""
+
+    def moments(self, centre: Array, metric: Metric | None = None) -> tuple[Any, Array, Array]:
+        """Each column's sums of 1, x - centre and its square, over the stored entries.
+
+        The first is None for dense rows. The same pass finds the rows' norms in a metric.
         """
 
-    def relay(self, operation: Callable[..., T], state: T, seed: int | None, *args: Any) -> T:
-        """Hand a state from block to block: in order, or shuffled by a seed."""
+    def not_finite(self) -> list[tuple[int, tuple[int, int, float] | None]]:
+        """For each block, its number of rows and its first NaN or infinity."""
 
-    def map(self, operation: Callable[..., Any], *args: Any) -> "Rows":
-        """The rows that an operation makes of each block."""
+    def evaluate(
+        self, positions: Sequence[Position], loss: Loss = ..., gradient: bool = True
+    ) -> tuple[Array, Any]:
+        """Sums of loss, residual and curvature for each score, and the gradients side by side."""
+
+    def evaluate_extended(self, position: Position) -> tuple[float, Array, LongSum, float]:
+        """The loss, each score's curvature, the gradient, and the most that rounding the scores
+        can have added to the divergence of their probabilities."""
+
+    def hessian(self, sampling: Sampling) -> Hessian: ...
+
+    def design(self, weight: int, share: float, metric: Metric | None) -> Hessian:
+        """Like a binary Hessian, with a curvature of 1 on each row of positive weight."""
+
+    def class_sample_product(
+        self, position: Position, coordinates: Standardisation, direction: Array | None
+    ) -> Array:
+        """See `moments.class_sample_product`."""
+
+    def n_telling(self, position: Position) -> float:
+        """A sample size: 1 for each row with much curvature, and a fraction for the rest."""
+
+    def lowest_score(self, line: Array, weight: int) -> list[float]:
+        """For each block, among rows of positive weight, under some coefficients and intercept."""
+
+    def misfits(self, directions: Array, weight: int, resolution: float) -> Array:
+        """For each direction, how many rows of positive weight have a score that is not 0, to a
+        resolution relative to its terms."""
+
+    def margins(
+        self, targets: Targets, direction: Array, resolution: float
+    ) -> tuple[int, list[Array]]:
+        """How many rows lose margin along a direction, and for each block, which gain some."""
+
+    def thinned(self, step: int, nearby: bool = False) -> "Rows":
+        """About one row in `step`, spread evenly. `nearby` asks for them in this process."""
+
+    def with_weight(self, weight: int) -> "Rows":
+        """The rows that one of the vectors of weights does not drop."""
+
+    def part(self, fraction: float, seed: int, held_out: bool) -> "Rows":
+        """A random fraction of each class, or the rest."""
+
+    def reweighted(self, factors: Sequence[tuple[Targets, Array]]) -> "Rows":
+        """A new vector of weights for each of some targets: theirs, times a factor a class."""
+
+    def observe(self, state: State) -> State:
+        """Add the rows to SGD's column statistics."""
+
+    def train(
+        self, state: State, seed: int | None, targets: Sequence[Targets], loss: Loss, epoch: Epoch
+    ) -> State:
+        """Run an epoch of SGD, taking blocks in order, or shuffled by a seed."""

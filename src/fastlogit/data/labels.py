@@ -9,7 +9,7 @@ from sklearn.exceptions import DataConversionWarning
 
 from fastlogit._kernels.logits import sum_and_range
 from fastlogit.data.inputs import as_array, as_real, describe, is_sparse
-from fastlogit.data.interface import Array
+from fastlogit.data.requests import Array
 
 FEW_LABELS = 16  # up to here, a dict is quicker than NumPy's calls
 SAMPLE = 1024  # labels that are sorted to guess the classes; the rest are only looked up

@@ -1,4 +1,4 @@
-"""The order in which dual coordinate ascent visits a block's rows."""
+"""Dual coordinate ascent on a block: the order of its rows, and what a start needs of them."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -6,9 +6,9 @@ from dataclasses import replace
 import numpy as np
 
 from fastlogit._kernels import dual
-from fastlogit.data.block import Block
-from fastlogit.data.derive import RUN
-from fastlogit.data.requests import Array, Dual
+from fastlogit._kernels.passes import Link, predict
+from fastlogit.data.block import RUN, Block
+from fastlogit.data.requests import Array, Dual, Targets
 
 MIN_WINDOWS = 8
 MIN_RUNS = 8  # in a window: runs are shortened to leave this many
@@ -24,10 +24,8 @@ def sweep(block: Block, duals: Sequence[Dual]) -> list[Array]:
 
 
 def _sweep(block: Block, duals: Sequence[Dual], rng: np.random.Generator) -> list[Array]:
-    problems, rows = block.problems([own.task for own in duals]), block
-    if any(own.negligible < np.inf for own in duals):  # else they only measure their gaps
-        rows = block.subset(rng.permutation(block.layout.n_rows))
-    return dual.sweep(rows.matrix, problems, list(duals))
+    rows = block.subset(rng.permutation(block.layout.n_rows))
+    return dual.sweep(rows.matrix, block.problems([own.targets for own in duals]), list(duals))
 
 
 def _sweep_in_windows(block: Block, duals: Sequence[Dual], rng: np.random.Generator) -> list[Array]:
@@ -36,7 +34,7 @@ def _sweep_in_windows(block: Block, duals: Sequence[Dual], rng: np.random.Genera
     n_windows = min(n_rows, max(MIN_WINDOWS, int(n_values // WINDOW_VALUES)))
     runs = np.arange(n_rows) // max(1, min(RUN, n_rows // n_windows // MIN_RUNS))
     windows = rng.permutation(runs[-1] + 1)[runs] % n_windows
-    totals = np.zeros((len(duals), 2 + duals[0].task.n_scores))
+    totals = np.zeros((len(duals), 2 + duals[0].targets.n_scores))
     for window in range(n_windows):
         rows = block.subset(np.flatnonzero(windows == window))
         at = rows.index
@@ -45,3 +43,18 @@ def _sweep_in_windows(block: Block, duals: Sequence[Dual], rng: np.random.Genera
         for own, part in zip(duals, parts, strict=True):
             own.logits[at], own.norms[at] = part.logits, part.norms
     return list(totals)
+
+
+def mean_square(block: Block) -> float:
+    """About the mean squared norm of a sparse row."""
+    values = block.X.data[:: len(block.X.data) // 4096 + 1].astype(np.float64)
+    with np.errstate(all="ignore"):
+        return float(values @ values) / max(1, len(values)) * block.X.nnz / block.X.shape[0]
+
+
+def logits_towards(block: Block, targets: Targets, point: Array, share: float) -> Array:
+    """Those of the probabilities that lie a share of the way from the labels to a point's."""
+    link = Link.BINARY if targets.n_scores == 1 else Link.SOFTMAX
+    proba = predict(block.matrix, point[:-1].T, point[-1], link)
+    logs = np.log(share * proba + (1 - share) * block.shares(targets, slice(None)).T + 1e-300)
+    return logs if targets.n_scores > 1 else logs[:, 1:] - logs[:, :1]

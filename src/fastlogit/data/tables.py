@@ -9,7 +9,7 @@ from sklearn.utils.validation import check_array, validate_data
 
 from fastlogit._kernels.arrays import readable
 from fastlogit.data.inputs import as_array, as_matrix, describe, is_sparse
-from fastlogit.data.interface import Array
+from fastlogit.data.requests import Array
 
 
 def feature_names(X: Any) -> Array | None:

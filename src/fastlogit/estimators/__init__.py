@@ -1,1 +1,1 @@
-"""scikit-learn's conventions: labels, weights, parameters and saving."""
+"""scikit-learn's conventions: parameters, fitted attributes and warnings."""

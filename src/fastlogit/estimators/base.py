@@ -15,10 +15,10 @@ from fastlogit._kernels.arrays import Matrix, NotFinite, readable
 from fastlogit._kernels.passes import Link, predict
 from fastlogit._kernels.runtime import limit_threads
 from fastlogit.data.inputs import as_array, find_not_finite, is_dask, is_sparse
-from fastlogit.data.interface import Array
+from fastlogit.data.problems import Data
+from fastlogit.data.requests import Array
 from fastlogit.data.tables import as_features, feature_names, not_finite_error
 from fastlogit.estimators.parameters import RULES, check_parameter
-from fastlogit.estimators.training import Data
 from fastlogit.functions.hamming import hamming_loss
 from fastlogit.storage import export, saving, snapshot
 
@@ -79,7 +79,7 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
     def score(self, X: Any, y: Any, sample_weight: ArrayLike | None = None) -> float:
         """The accuracy of `predict`. A multilabel row counts only if all its labels are right."""
         if is_dask(X):
-            from fastlogit.estimators.distributed import score_dask
+            from fastlogit.estimators.distributed import score_dask  # Dask is optional
 
             return score_dask(self, X, y, sample_weight)
         predicted, y = self.predict(X), as_array(y, "y") if is_dask(y) else y

@@ -11,18 +11,21 @@ from numpy.typing import ArrayLike
 from sklearn.metrics import check_scoring, make_scorer
 from sklearn.model_selection import check_cv
 
+from fastlogit._kernels.penalty import Penalty
 from fastlogit._kernels.vectors import dot
-from fastlogit.data import derive
 from fastlogit.data.block import Block
+from fastlogit.data.folds import folded, log_likelihoods
 from fastlogit.data.inputs import is_dask
+from fastlogit.data.problems import Data, build_problems
+from fastlogit.data.reading import locating_bad_values, read_data
+from fastlogit.data.requests import Array
 from fastlogit.estimators.base import LINKS
 from fastlogit.estimators.logistic import ExactClassifier, LogisticRegression
 from fastlogit.estimators.parameters import check_parameters, unit_penalty
-from fastlogit.estimators.training import Data, load, locating_bad_values, pose
 from fastlogit.functions.hamming import hamming_loss
-from fastlogit.objective import Array, Penalty, run_together
 from fastlogit.solvers.blas import single_threaded_blas
 from fastlogit.solvers.exact import Solver
+from fastlogit.solvers.passes import run_together
 
 LOG_EPSILON = float(np.log(np.finfo(np.float64).eps))  # where scikit-learn's log loss clips
 
@@ -58,8 +61,10 @@ random_state, verbose
     scores_, n_iter_ : ndarray of shape (n_folds, n_l1_ratios, n_Cs)
     coefs_paths_ : ndarray of shape (n_folds, n_l1_ratios, n_Cs, len(coef_), n_features + 1)
         With the intercepts last, or without them if `fit_intercept` is False.
-    coef_, intercept_, classes_, n_features_in_, feature_names_in_, converged_, loss_curve_
+    coef_, intercept_, classes_, n_features_in_, feature_names_in_, loss_curve_
         As for `LogisticRegression`.
+    gap_, converged_
+        The same, over every fold's fits and the last one.
 
     Examples
     --------
@@ -127,9 +132,9 @@ random_state, verbose
         )
         penalties = [unit_penalty(self.penalty, ratio) for ratio in self.l1_ratios]
         l1_ratios = np.array([penalty.l1 for penalty in penalties])
-        data = load(X, y, sample_weight)
+        data = read_data(X, y, sample_weight)
         self._threshold(data.scheme(self.multi_class), len(data.classes))
-        rows, (problems,) = pose(data, self.class_weight, self.multi_class)
+        rows, (problems,) = build_problems(data, self.class_weight, self.multi_class)
         labels = _decoded_labels(data)
         trains, tests = self._split(X, data, labels, groups)
         score_fold = self._scorer(data, labels, l1_ratios, Cs)
@@ -146,7 +151,7 @@ random_state, verbose
             if self.refit:
                 ratio, at = _best(scores.mean(axis=0))
                 C, l1_ratio, point = Cs[at], l1_ratios[ratio], points[:, ratio, at].mean(axis=0).T
-                solver = Solver(rows, self.fit_intercept, self.tol, self.max_iter, lambda: None)
+                solver = Solver(rows, self.fit_intercept, self.tol, self.max_iter, len(problems))
                 final = run_together(
                     self._solve(solver, problem, penalties[ratio], [C], start, report)
                     for problem, start in zip(
@@ -214,9 +219,12 @@ random_state, verbose
         report: Callable[[], object],
     ) -> Array:
         """Results with shape (fold, l1_ratio, problem, C)."""
-        data = data._replace(rows=derive.folded(_block(data), trains))
-        rows, folds = pose(data, self.class_weight, self.multi_class, len(trains), strict=False)
-        solver = Solver(rows, self.fit_intercept, self.tol, self.max_iter, lambda: None)
+        data = data._replace(rows=folded(_block(data), trains))
+        rows, folds = build_problems(
+            data, self.class_weight, self.multi_class, len(trains), strict=False
+        )
+        n_problems = len(folds) * len(penalties) * len(folds[0])
+        solver = Solver(rows, self.fit_intercept, self.tol, self.max_iter, n_problems)
         rising = np.argsort(Cs)
         paths = run_together(
             self._solve(solver, problem, penalty, Cs[rising], None, report)
@@ -251,8 +259,8 @@ random_state, verbose
             part = rows.subset(test)
             weights = part.visited(part.weights[0])
             if self.scoring == "neg_log_loss":  # this needs no copy of the rows
-                logs = part.log_likelihoods(
-                    points.reshape(-1, *points.shape[2:]), link, LOG_EPSILON
+                logs = log_likelihoods(
+                    part, points.reshape(-1, *points.shape[2:]), link, LOG_EPSILON
                 )
                 shares = np.ones(len(test)) if weights is None else weights.astype(np.float64)
                 shares /= shares.sum()

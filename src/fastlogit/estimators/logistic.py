@@ -8,26 +8,31 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.exceptions import ConvergenceWarning
 
+from fastlogit._kernels.penalty import Penalty
 from fastlogit._kernels.runtime import limit_threads
+from fastlogit.data.problems import Data, Problem, build_problems
+from fastlogit.data.reading import locating_bad_values, read_data
+from fastlogit.data.requests import Array
 from fastlogit.estimators.base import LinearClassifier
 from fastlogit.estimators.parameters import check_parameters, unit_penalty
-from fastlogit.estimators.training import Data, Problem, load, locating_bad_values, pose
-from fastlogit.inference.report import Summary
-from fastlogit.inference.summary import class_totals, summarise
-from fastlogit.objective import Array, Penalty, Steps, run_together
+from fastlogit.estimators.summary import class_totals, summarise
+from fastlogit.inference.report import Summary, listing
 from fastlogit.solvers.blas import single_threaded_blas
 from fastlogit.solvers.exact import Solver
+from fastlogit.solvers.passes import Steps, run_together
 from fastlogit.solvers.result import Result, Stop
 
 WARNINGS = {
-    Stop.ITERATIONS: "it reached max_iter={max_iter} iterations. Raise max_iter.",
+    Stop.ITERATIONS: "it stopped short, at max_iter={max_iter} iterations. Raise max_iter.",
     Stop.SEPARATION: (
-        "of separation: some rows can be classified perfectly, so with no penalty the best "
-        "coefficients are infinite. Those returned are large but finite. Use a finite C."
+        "of separation: rows {rows} can be told from some other class perfectly, so with no "
+        "penalty the best coefficients are infinite. Those returned are large but finite. "
+        "Use a finite C."
     ),
-    Stop.ROUNDING: (
-        "rounding errors hide any further progress. Columns may be nearly collinear, or have an "
-        "offset far beyond their spread: drop or centre them, or raise tol."
+    Stop.UNPROVEN: (
+        "the best point that it found is unproven: no step gains any more, and rounding or the "
+        "size of the problem leaves a bound of only gap_={gap:.2g}. Raise tol, or drop or centre "
+        "columns that are nearly collinear."
     ),
 }
 
@@ -49,7 +54,7 @@ class ExactClassifier(LinearClassifier):
     ) -> Steps[list[Result]]:
         """A result for each of some rising values of C."""
         penalties = [penalty.times(min(1e200, 1 / max(C * problem.unit, 1e-200))) for C in Cs]
-        return solver.solve(problem.task, problem.totals, penalties, start, report_fit)
+        return solver.solve(problem, penalties, start, report_fit)
 
     def _adopt_results(
         self, data: Data, results: Sequence[Result], others: Sequence[Result] = ()
@@ -58,17 +63,17 @@ class ExactClassifier(LinearClassifier):
         points = [result.theta for result in results]
         self._adopt(data, points[0] if len(points) == 1 else np.hstack(points))
         self.n_iter_ = np.array([len(result.values) for result in results], np.int32)
-        curves = [r.values + r.values[-1:] * (self.n_iter_.max() - len(r.values)) for r in results]
-        self.loss_curve_ = [
-            sum(values) / data.rows.layout.n_rows for values in zip(*curves, strict=True)
-        ]
-        stops = {result.stop for result in (*results, *others)}
-        self.converged_ = stops == {Stop.CONVERGED}
-        for stop, reason in WARNINGS.items():
-            if stop in stops:
+        longest, n_rows = max(len(result.values) for result in results), data.rows.layout.n_rows
+        curves = [r.values + r.values[-1:] * (longest - len(r.values)) for r in results]
+        self.loss_curve_ = [sum(values) / n_rows for values in zip(*curves, strict=True)]
+        self.gap_ = float(max(result.gap for result in (*results, *others)))
+        self.converged_ = bool(self.gap_ <= self.tol)
+        for stop, reason in () if self.converged_ else WARNINGS.items():
+            if ended := [result for result in (*results, *others) if result.stop is stop]:
+                rows = listing(ended[0].separation.rows.tolist()) if ended[0].separation else ""
                 warnings.warn(
                     f"{type(self).__name__} did not converge to tol={self.tol:g}, because "
-                    + reason.format(max_iter=self.max_iter),
+                    + reason.format(max_iter=self.max_iter, rows=rows, gap=self.gap_),
                     ConvergenceWarning,
                     stacklevel=3,
                 )
@@ -115,8 +120,11 @@ class LogisticRegression(ExactClassifier):
         As in scikit-learn.
     n_iter_ : ndarray
         Iterations on all rows, for each problem.
+    gap_ : float
+        A proven upper bound on ``objective / minimum - 1``, the worst over the fit's problems.
+        It is infinite where there is no proof.
     converged_ : bool
-        Whether the objective is within `tol` of its minimum. If not, a warning says why.
+        Whether ``gap_ <= tol``. If not, a warning says why.
     loss_curve_ : list of float
         The objective after each iteration.
 
@@ -167,12 +175,14 @@ class LogisticRegression(ExactClassifier):
         check_parameters(self)
         penalty = unit_penalty(self.penalty, self.l1_ratio)
         with self._working("step") as report, single_threaded_blas():
-            data = load(X, y, sample_weight, self.n_jobs)
+            data = read_data(X, y, sample_weight, self.n_jobs)
             self._threshold(data.scheme(self.multi_class), len(data.classes))
-            rows, (problems,) = pose(data, self.class_weight, self.multi_class)
+            rows, (problems,) = build_problems(data, self.class_weight, self.multi_class)
             point = self._warm_point(data)
             starts = [None] * len(problems) if point is None else np.hsplit(point, len(problems))
-            solver = Solver(rows, self.fit_intercept, self.tol, self.max_iter, report)
+            solver = Solver(
+                rows, self.fit_intercept, self.tol, self.max_iter, len(problems), report
+            )
             with locating_bad_values(data):
                 paths = run_together(
                     self._solve(solver, problem, penalty, [self.C], start)

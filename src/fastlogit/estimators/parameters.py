@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from fastlogit.loss_table import LOSSES
-from fastlogit.objective import Penalty
+from fastlogit._kernels.penalty import Penalty
+from fastlogit.data.loss_table import LOSSES
 
 Rule = tuple[Callable[[Any], bool], str]  # a test, and what it asks for in words
 SOLVERS = "auto", "lbfgs", "liblinear", "newton-cg", "newton-cholesky", "sag", "saga"

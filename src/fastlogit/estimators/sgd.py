@@ -17,13 +17,14 @@ from fastlogit._kernels.runtime import limit_threads
 from fastlogit._kernels.state import State
 from fastlogit.data.block import Block
 from fastlogit.data.inputs import as_array, check_weights, is_dask
-from fastlogit.data.interface import Array
 from fastlogit.data.labels import as_labels, encode, find_classes
+from fastlogit.data.loss_table import LOSSES
+from fastlogit.data.problems import Data, build_problems
+from fastlogit.data.reading import locate_not_finite, locating_bad_values, read_data
+from fastlogit.data.requests import Array
 from fastlogit.data.tables import as_features, feature_names
 from fastlogit.estimators import parameters
 from fastlogit.estimators.base import LinearClassifier
-from fastlogit.estimators.training import Data, load, locate_not_finite, locating_bad_values, pose
-from fastlogit.loss_table import LOSSES
 from fastlogit.solvers import sgd
 from fastlogit.solvers.result import Stop
 from fastlogit.solvers.starts import settle_absent
@@ -164,11 +165,11 @@ class SGDClassifier(LinearClassifier):
         """Fit to X and its labels: a vector of any type, or a 0/1 matrix for multilabel."""
         schedule, seed = self._schedule(), self._seed()
         with self._working("epoch", self.max_iter if self.tol is None else None) as report:
-            data = load(X, y, sample_weight, self.n_jobs)
+            data = read_data(X, y, sample_weight, self.n_jobs)
             self._threshold(self._scheme_for(data), len(data.classes))
-            rows, (problems,) = pose(data, self.class_weight, self._multi_class())
-            tasks, start = [problem.task for problem in problems], self._warm_point(data)
-            state = State(rows.layout.n_cols, len(tasks) * tasks[0].n_scores)
+            rows, (problems,) = build_problems(data, self.class_weight, self._multi_class())
+            targets, start = [problem.targets for problem in problems], self._warm_point(data)
+            state = State(rows.layout.n_cols, len(targets) * targets[0].n_scores)
             with locating_bad_values(data):
                 state = sgd.observe(state, rows, schedule)
             if start is not None:
@@ -178,7 +179,7 @@ class SGDClassifier(LinearClassifier):
                 rows, held_out = sgd.hold_out(rows, self.validation_fraction, seed)
             patience = sgd.Patience(self.max_iter, self.tol, self.n_iter_no_change)
             state, result = sgd.descend(
-                state, rows, held_out, tasks, schedule, patience, seed, report
+                state, rows, held_out, targets, schedule, patience, seed, report
             )
         if not np.isfinite(result.theta).all():
             raise ValueError("Training overflowed. Rescale X, or lower eta0.")
@@ -196,7 +197,7 @@ class SGDClassifier(LinearClassifier):
         if self.tol is not None and not self.converged_:
             # A row on the wrong side has a log loss above ln 2.
             separated = result.values[-1] * rows.layout.n_rows < math.log(2)
-            unbounded = separated and schedule.loss.convex and not any(schedule.penalty)
+            unbounded = separated and schedule.loss.convex and schedule.penalty.free
             reason = SEPARATION if unbounded or result.stop == Stop.SEPARATION else STILL_FALLING
             warnings.warn(reason.format(self.max_iter), ConvergenceWarning, stacklevel=2)
         return self

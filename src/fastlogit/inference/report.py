@@ -1,13 +1,13 @@
 """The result of `summary`, as arrays, as text and as HTML."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from html import escape
 
 import numpy as np
 from scipy.special import ndtr, ndtri
 
-from fastlogit.data.interface import Array
+from fastlogit.data.requests import Array
 
 HEADINGS = ["", "coef", "std err", "z", "p-value", "[2.5%", "97.5%]", "odds ratio"]
 FORMATS = [".6g", ".6g", ".3f", ".3g", ".4g", ".4g", ".4g"]
@@ -108,3 +108,8 @@ class Summary:
 def _printable(text: str) -> str:
     """With line breaks and terminal controls spelled out."""
     return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
+
+
+def listing(items: Sequence[object]) -> str:
+    """A list for a message, cut short if it is long."""
+    return f"{items[:30]}" + (f" and {len(items) - 30} more" if len(items) > 30 else "")

@@ -1,116 +1,112 @@
-"""What passes and Hessians of each kind cost, in microseconds on a typical pair of cores.
+"""What passes and models of each kind cost, in microseconds.
 
-Costs follow from shapes and are never measured, so a fit takes the same steps on every run.
-Only their ratios matter.
+Costs follow from shapes and never from a clock, so a fit takes the same steps on every run. The
+rates are timings of the kernels on two x86-64 cores, and only their ratios matter.
 """
 
 from enum import IntEnum
 
-from fastlogit.data.interface import Layout
-from fastlogit.data.requests import Detail
+from fastlogit.data.requests import Detail, Layout
 
-MAX_ENTRIES = 2**25  # over all of a problem's dense blocks
-MANY = 64  # classes, of which a row's likely ones are a small part
-HEAD = 600  # columns in the dense block of wide sparse rows
+CALL = 100  # a step or a Gram matrix, however few the rows
+DENSE_VALUE, DENSE_SCORE = 1.3e-4, 0.35e-4  # a float32 value in a pass, and each of many scores
+SPARSE_VALUE, SPARSE_SCORE = 12e-4, 5e-4
+ROW, COEFFICIENT = 0.002, 0.015  # the rest of a step, for each score
+DENSE_MOMENT, SPARSE_MOMENT, COLUMN_MOMENT = 3e-4, 25e-4, 0.04
+GRAM_ROW, GRAM_VALUE, DENSE_PAIR, SPARSE_PAIR = 0.02, 8e-4, 1e-5, 6e-4
+ENTRY, CHOLESKY = 0.004, 6e-6  # a matrix's entries; its size cubed, in float32
+QR = 1e-4  # rows times size squared
+DENSE_SWEEP, SPARSE_SWEEP = 4e-4, 15e-4  # a value in a sweep of coordinate descent
+
+ROWS_EACH = 8  # for each coefficient: a sample's Hessian is then within about a factor of 2
+MAX_SHARE = 0.6  # of the rows: a larger sample saves nothing over all of them
+FREQUENT = 600  # columns in the dense block of wide sparse rows
 
 
-class Rung(IntEnum):
-    """The ladder of approximations of the Hessian."""
+class Kind(IntEnum):
+    """What a model knows of the Hessian, from the least to the most."""
 
     DIAGONAL = 0
     SHARED = 1  # one dense block for all classes
-    HEAD = 2  # sparse rows: a dense block on the most frequent columns
+    FREQUENT = 2  # sparse rows: a dense block on the most frequent columns
     BLOCKS = 3  # a dense block for each class
-    LIKELY = 4  # products with the Hessian of each row's likely classes, on top of SHARED
-    WHOLE = 5
+    CLASS_SAMPLED = 4  # products with the Hessian of a few classes of each row, on top of SHARED
+    COLUMNS = 5  # the columns themselves, for coordinate descent
+    WHOLE = 6  # the Gram matrix, and its Cholesky factor
+    QR = 7  # the weighted rows' QR factor
 
 
 class Costs:
-    """For a problem with d varying columns and k scores. A `proximal` step solves an L1 model."""
+    """For a problem with d varying columns and k scores."""
 
-    def __init__(self, layout: Layout, d: int, k: int, proximal: bool) -> None:
+    def __init__(self, layout: Layout, d: int, k: int) -> None:
         self.layout, self.d, self.k = layout, d, k
         if layout.sparse:
-            per_value = (12 + 5 * k) * 1e-4
+            value, moment = SPARSE_VALUE + SPARSE_SCORE * k, SPARSE_MOMENT
         else:
-            per_value = (1.3 + 0.35 * k * (k > 1)) * (1e-4 if layout.narrow else 2e-4)
-        self.step = (
-            100
-            + layout.latency
-            + layout.n_values * per_value
-            + (0.002 * layout.n_rows + 0.015 * d) * k
-            + 0.03 * (d * k) ** 2 * proximal  # about 100 sweeps over the Hessian
-        )
-        self.survey = (
-            60
-            + layout.latency
-            + layout.n_values * (25e-4 if layout.sparse else 3e-4)
-            + 0.04 * layout.n_cols
-        )
-        per_row, solve = 0.05 + 2e-3 * layout.n_cols, d * k * (0.015 + 4e-5 * d)
-        self.product = 200 + layout.latency + layout.n_rows * per_row + solve  # of Rung.LIKELY
+            value = (DENSE_VALUE + DENSE_SCORE * k * (k > 1)) * (1 if layout.narrow else 2)
+            moment = DENSE_MOMENT
+        call = CALL + layout.latency
+        self.step = call + layout.n_values * value + (ROW * layout.n_rows + COEFFICIENT * d) * k
+        self.moments = call + layout.n_values * moment + COLUMN_MOMENT * layout.n_cols
+        # A class-sampled product: 16 classes of each row, and a solve with the shared block.
+        rows = layout.n_rows * (0.05 + 2e-3 * layout.n_cols)
+        self.product = 2 * call + rows + d * k * (COEFFICIENT + 4e-5 * d)
         # Past steps for L-BFGS: as many as cost a fifth of a step to use, within 256 MB.
         self.memory = int(max(6, min(30, self.step / (0.01 * d * k), 2**24 / (d * k))))
 
-    def ladder(self, penalised: bool) -> list[Rung]:
-        layout, d, k = self.layout, self.d, self.k
-        entries = {Rung.DIAGONAL: 0}
-        if k > 1:
-            entries |= {Rung.SHARED: d**2, Rung.BLOCKS: k * d**2}
-        if penalised and k >= MANY and not layout.sparse:
-            # Blocks that fit in memory are good enough, unless products are very cheap.
-            rival = 4 if entries[Rung.BLOCKS] <= MAX_ENTRIES else 1
-            if rival * self.product < self.step:
-                entries[Rung.LIKELY] = d**2
-                del entries[Rung.BLOCKS]
-        if layout.sparse and d > 2 * HEAD and layout.n_rows > 100 * HEAD:
-            entries[Rung.HEAD] = k * HEAD**2
-        entries[Rung.WHOLE] = (k * d) ** 2
-        return sorted(rung for rung in entries if entries[rung] <= MAX_ENTRIES)
-
-    def detail(self, rung: Rung) -> Detail:
-        """What the rung needs of each row's curvature."""
-        if rung == Rung.LIKELY:
-            return Detail.LIKELY
+    def detail(self, kind: Kind) -> Detail:
+        """What a kind needs of each row's curvature."""
+        if kind is Kind.CLASS_SAMPLED:
+            return Detail.DRAWN
         many = self.k > 32 or not self.layout.sparse
-        pooled = self.k > 1 and (rung == Rung.SHARED or (rung == Rung.DIAGONAL and many))
-        return Detail.POOLED if pooled else Detail.EACH
+        each = kind in (Kind.FREQUENT, Kind.BLOCKS) or (kind is Kind.DIAGONAL and not many)
+        return Detail.EACH if each or self.k == 1 else Detail.POOLED
 
-    def sample_share(self, rung: Rung, effort: float) -> float:
-        """Enough rows for the columns, and more while they are cheap beside a pass."""
-        spare = 0 if rung == Rung.LIKELY else max(0.3 * self.step, 160)
-        cheap = spare / self._n_grams(rung) / self._per_row(rung)
-        needed = 8 * max(self._size(rung), 32)
-        share = effort * max(needed, cheap) / self.layout.n_rows
-        return 1.0 if share > 0.6 else share
+    def share(self, kind: Kind, effort: float = 1.0) -> float:
+        """The rows to sample: enough for the columns, and more while they are cheap."""
+        spare = 0 if kind is Kind.CLASS_SAMPLED else max(0.3 * self.step, 1.6 * CALL)
+        needed = ROWS_EACH * max(self._size(kind), 32)
+        share = effort * max(needed, spare / self._per_row(kind)) / self.layout.n_rows
+        return 1.0 if share > MAX_SHARE else share
 
-    def hessian(self, rung: Rung, effort: float = 1.0) -> float:
-        if rung == Rung.LIKELY:  # the first steps are too rough to repay it
-            return max(10 * self.step, self.hessian(Rung.SHARED))
-        n_blocks = self.k if self.detail(rung) is Detail.EACH and rung != Rung.WHOLE else 1
-        if rung == Rung.DIAGONAL:
-            return self.survey * n_blocks
-        n_rows, size = self.layout.n_rows, self._size(rung)
-        gram = 60 + n_rows * (self.sample_share(rung, effort) * self._per_row(rung) + 0.001)
-        gram += 0.004 * self._width(rung) ** 2
-        factor = 40 + size**3 * (12e-6 if self.layout.sparse else 6e-6) + 0.004 * size**2
-        return (
-            gram * self._n_grams(rung)
-            + (factor + self.layout.latency + self.survey * (rung == Rung.HEAD)) * n_blocks
-        )
+    def model(self, kind: Kind, share: float | None = None) -> float:
+        if kind is Kind.CLASS_SAMPLED:  # the first steps are too rough to repay it
+            return max(10 * self.step, self.model(Kind.SHARED))
+        n_blocks = self.k if self.detail(kind) is Detail.EACH else 1
+        if kind is Kind.DIAGONAL:
+            return self.moments * n_blocks
+        n_rows, size = self.layout.n_rows, self._size(kind)
+        rows = n_rows * (self.share(kind) if share is None else share) * self._per_row(kind)
+        gram = 0.6 * CALL + ROW / 2 * n_rows + ENTRY * self._width(kind) ** 2
+        factor = 0.4 * CALL + size**3 * CHOLESKY * (1 + self.layout.sparse) + ENTRY * size**2
+        factor += self.layout.latency + self.moments * (kind is Kind.FREQUENT)
+        return rows + gram * self._n_grams(kind) + factor * n_blocks
 
-    def _width(self, rung: Rung) -> int:
-        return HEAD if rung == Rung.HEAD else self.d
+    def sweep(self, share: float) -> float:
+        """One of coordinate descent, if the d columns are gathered from a share of the rows."""
+        layout = self.layout
+        per_row = min(self.d, layout.n_values / layout.n_rows)
+        value = SPARSE_SWEEP if layout.sparse else DENSE_SWEEP
+        return (layout.n_rows * share * per_row * value + COEFFICIENT * self.d) * self.k
 
-    def _size(self, rung: Rung) -> int:
-        return self._width(rung) * (self.k if rung == Rung.WHOLE else 1)
+    def _width(self, kind: Kind) -> int:
+        return FREQUENT if kind is Kind.FREQUENT else self.d
 
-    def _n_grams(self, rung: Rung) -> int:
-        return {Rung.SHARED: 1, Rung.WHOLE: max(1, self.k * (self.k - 1) // 2)}.get(rung, self.k)
+    def _size(self, kind: Kind) -> int:
+        return self._width(kind) * (self.k if kind >= Kind.COLUMNS else 1)
 
-    def _per_row(self, rung: Rung) -> float:
-        if self.layout.sparse:
-            return (
-                0.02 + 6e-4 * min(self._width(rung), self.layout.n_values / self.layout.n_rows) ** 2
-            )
-        return 0.02 + self.layout.n_cols * (8e-4 + self.layout.n_cols * 1e-5)
+    def _n_grams(self, kind: Kind) -> int:
+        if kind >= Kind.COLUMNS:
+            return max(1, self.k * (self.k - 1) // 2)
+        return 1 if kind is Kind.SHARED else self.k
+
+    def _per_row(self, kind: Kind) -> float:
+        layout, width = self.layout, self._width(kind)
+        if kind is Kind.QR:
+            return GRAM_ROW + QR * self.k * self._size(kind) ** 2
+        if layout.sparse:
+            pairs = SPARSE_PAIR * min(width, layout.n_values / layout.n_rows) ** 2
+        else:
+            pairs = GRAM_VALUE * layout.n_cols + DENSE_PAIR * width**2
+        return (GRAM_ROW + pairs) * self._n_grams(kind)

@@ -1,128 +1,172 @@
-"""Which approximation of the Hessian to use, and when to renew it.
+"""Gives the descent loop its models: which kind, and from how many rows.
 
-A fit starts on the best rung of a ladder that costs no more than a few passes. It climbs when the
-passes spent on one rung would have paid for the next, so it never loses much to the right choice.
+A fit starts on the first kind in its plan, and goes on to the next when the steps spent on one
+would have paid for it, so it never loses much to the right choice.
 """
 
+import math
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
-from fastlogit.objective import Array, Evaluation, Objective
+from fastlogit._kernels.descent import Descent, Evaluation
+from fastlogit.data.requests import Position, Precision, Sampling
+from fastlogit.solvers import conjugate, working_set
 from fastlogit.solvers.columns import Columns
-from fastlogit.solvers.conjugate import Conjugate
-from fastlogit.solvers.costs import Costs, Rung
+from fastlogit.solvers.costs import MAX_SHARE, Costs, Kind
 from fastlogit.solvers.hessians import Hessians
+from fastlogit.solvers.objective import Objective
+from fastlogit.solvers.plan import Plan
+from fastlogit.solvers.preconditioners import by_score
+from fastlogit.solvers.whole import Whole
+
+# The share of a column's curvature that the others must leave unexplained, for a Cholesky factor
+# to keep two or three digits of it.
+SOUND_FLOAT32, SOUND_FLOAT64 = 1e-4, 1e-12
+MIN_STEPS = 6  # on a kind or a model, before it is judged too slow
+NEWTON_STEPS = 30  # more than whole Hessians need on any rows that they can resolve
+ROUGH_STEPS = 16  # that a dense block on frequent columns takes with the mean curvature's diagonal
+ROWS_EACH, MIN_ROWS = 6, 1200  # for each coefficient of a working set, and for any
+MAX_EFFORT = 16  # the most by which slow progress multiplies a working set's sample and sweeps
 
 
 class Curvature:
-    """The present preconditioner of an objective."""
+    """The present model of an objective, which is anything with a `minimise`."""
 
-    preconditioner: Any = None
+    model: Any = None
 
-    def __init__(self, objective: Objective, columns: Columns, shape: tuple[int, ...]) -> None:
-        self.objective, self.hessians = objective, Hessians(objective, columns)
-        self.costs = Costs(objective.rows.layout, shape[0] - 1, shape[1], objective.penalty.l1 > 0)
-        ladder = self.costs.ladder(objective.penalty.l2 > 0)
-        self.above = {rung: self.costs.hessian(rung) for rung in ladder}
-        self._theta: Any = None
-        self._value, self._effort = 0.0, 1.0
-        budget = 8 * self.costs.step + 1000
-        affordable = [rung for rung, cost in self.above.items() if cost <= budget]
-        self._climb(Rung.WHOLE if objective.penalty.l1 else max(affordable, default=Rung.DIAGONAL))
+    def __init__(self, objective: Objective, columns: Columns, plan: Plan) -> None:
+        self.objective, self.plan, self.costs = objective, plan, plan.costs
+        float32 = not (objective.rows.layout.sparse or plan.small)
+        self.hessians = Hessians(objective, columns, float32)
+        self.effort = 1.0  # multiplies the rows in a sample
+        self.used: list[Kind] = []
+        self._take(plan.kinds[0], 0)
 
-    @property
-    def memory(self) -> int:
-        """Past steps worth using. Beside a sample's Newton step, a few mend the sample's errors."""
-        return min(3, self._steps_on_rung) if self.rung == Rung.LIKELY else self.costs.memory
-
-    def is_fresh(self, here: Evaluation) -> bool:
-        return self._theta is here.theta
-
-    def is_recent(self, here: Evaluation) -> bool:
-        """Whether scores have moved so little since the Hessian was made that it may still hold."""
-        return not self._faded and abs(self._value - here.value) < 0.03 * here.curvature.sum()
-
-    def is_fading(self, here: Evaluation, step: Array) -> bool:
-        """Whether the Hessian owes much to rows whose scores are far away once `step` is taken.
-
-        Their curvature has gone or is about to, and it hides how far the others would move.
-        """
-        if not self.trusted:
-            return False
-        travel = self._theta - here.theta + step
-        self._faded = not self.hessians.outlasts(self.preconditioner, travel)
-        return self._faded
-
-    def follow_penalty(self, rise: float) -> None:
-        """The objective has a new penalty, which raised its value by `rise`."""
-        self._value += rise
-        self.age = 1
-        self.preconditioner = self.hessians.penalised() if self.trusted else None
-
-    def climb_to_confirm(self, n_steps: int) -> bool:
-        """Go to the whole Hessian, if it costs little: outright, or beside the steps so far."""
-        affordable = self.above.get(Rung.WHOLE, float("inf")) <= max(n_steps * self.costs.step, 3e4)
-        if affordable:
-            self._climb(Rung.WHOLE)
-        return affordable
-
-    def take_all_rows(self) -> None:
-        if self._share < 1:
-            self.try_harder(float("inf"))
-            self._theta = None
-
-    def try_harder(self, factor: float = 2) -> None:
-        """Take more rows from now on."""
-        self._effort *= factor
-        self.price = self.costs.hessian(self.rung, self._effort) / self.costs.step
-
-    def count_step(self) -> None:
-        self.age += 1
-        self._steps_on_rung += 1
-
-    def renew_if_due(self, here: Evaluation) -> bool:
-        next_rung = min(self.above, default=None)
-        if next_rung is not None and self._steps_on_rung >= max(
-            self.above[next_rung] / self.costs.step, 6
-        ):
-            self._climb(next_rung)
-        elif self.preconditioner is not None and self.rung != Rung.LIKELY:
-            moved = (self._value - here.value) / here.value
-            # Renew once the steps taken have cost as much; later if the objective has moved little.
-            due = self.price * (0.7 if self.trusted else 1) * (1 if moved > 0.01 else 2)
-            if self.age >= max(2 * self.price, 6) and self.rung > Rung.DIAGONAL:
-                self.try_harder()  # progress is slow though little changes
-            elif moved < 1e-3 or self.age < due:
-                return False
-        self.renew(here)
-        return True
-
-    def renew(self, here: Evaluation) -> None:
-        position, share = here.position, self.costs.sample_share(self.rung, self._effort)
-        self._share = share
-        if position.detail is not self.objective.detail:
-            position = replace(position, detail=self.objective.detail, kept=None, sample=None)
-        if self.trusted:
-            self.preconditioner = self.hessians.whole(position, share)
-            if share < 1 and not any(self.objective.penalty) and self.preconditioner.is_singular:
-                self.take_all_rows()  # the sample may have missed those of a rare column
-                return self.renew(here)
+    def renew(self, descent: Descent) -> None:
+        if not self.objective.penalty.smooth:
+            self._renew_proximal(descent)
         else:
-            survey = self._steps_on_rung > (16 if self.rung == Rung.HEAD else 0)
-            self.preconditioner = self.hessians.by_score(
-                self.rung, position, here.curvature, share, survey
-            )
-        if self.rung == Rung.LIKELY:
-            multiply = partial(self.hessians.multiply, position)
-            self.preconditioner = Conjugate(multiply, self.preconditioner)
-        self._theta, self._value, self.age, self._faded = here.theta, here.value, 0, False
+            self._renew_smooth(descent)
+        if self.kind not in self.used:
+            self.used.append(self.kind)
 
-    def _climb(self, rung: Rung) -> None:
-        self.rung, self.objective.detail = rung, self.costs.detail(rung)
-        self.trusted = rung == Rung.WHOLE  # it sees every direction, so it can tell the gap
-        self.newton = rung >= Rung.LIKELY  # it is close enough to give a step its length
-        self.price = self.above[rung] / self.costs.step  # in steps
-        self.above = {higher: cost for higher, cost in self.above.items() if higher > rung}
-        self.age = self._steps_on_rung = 0
-        self.preconditioner = None
+    def follow(self, descent: Descent) -> None:
+        """Begin a descent under a new penalty, with the last whole Hessian if there is one."""
+        self.used, self._since = [], 0
+        if isinstance(self.model, Whole) and self.objective.penalty.smooth:
+            self.model = self.model.repenalised()
+            self._offer(descent, self.costs.share(self.kind, self.effort))
+        elif self.kind is Kind.QR:
+            self.effort, self.kind = 1.0, self.plan.kinds[0]
+
+    def last_resort(self, n_steps: int) -> None:
+        """Go to the best kind in the plan, on all the rows that its budget allows."""
+        self.effort = math.inf if self.objective.penalty.smooth else MAX_EFFORT
+        usable = not self.objective.penalty.smooth or self.plan.qr_share(self.costs)
+        kinds = [kind for kind in self.plan.kinds if usable or kind < Kind.QR]
+        self._take(kinds[-1], n_steps)
+
+    def _take(self, kind: Kind, n_steps: int) -> None:
+        self.kind, self._since = kind, n_steps
+        self.objective.detail = self.costs.detail(kind)
+        self._patience = math.inf  # the steps after which the next kind is due
+        self._next = next((later for later in self.plan.kinds if later > kind), kind)
+        if self._next is Kind.QR and kind is not Kind.QR and self.plan.small:
+            self._patience = NEWTON_STEPS
+        elif self._next is not kind and (self._next < Kind.QR or self.plan.qr_share(self.costs)):
+            least = NEWTON_STEPS if self._next is Kind.QR else MIN_STEPS
+            self._patience = max(self.costs.model(self._next) / self.costs.step, least)
+
+    def _position(self, here: Evaluation) -> Position:
+        position, detail = here.source.position, self.objective.detail
+        return (
+            position if position.detail is detail else replace(position, detail=detail, kept=None)
+        )
+
+    def _renew_smooth(self, descent: Descent) -> None:
+        here, n_steps = descent.here, len(descent.values)
+        if n_steps - self._since >= self._patience:
+            self._take(self._next, n_steps)
+        elif descent.slow and descent.age and Kind.DIAGONAL < self.kind != Kind.CLASS_SAMPLED:
+            self.effort *= 2
+        share = self.costs.share(self.kind, self.effort)
+        if self.kind >= Kind.WHOLE:
+            self.model = self._whole(here, share, n_steps)
+            descent.forget()
+        else:
+            position, age = self._position(here), n_steps - self._since
+            rough = age <= (ROUGH_STEPS if self.kind is Kind.FREQUENT else 0)
+            self.model = by_score(self.hessians, self.kind, here, position, share, rough)
+            if self.kind is Kind.CLASS_SAMPLED:
+                self.model = conjugate.class_sampled(self.hessians, position, self.model)
+        self._offer(descent, share)
+
+    def _offer(self, descent: Descent, share: float) -> None:
+        kind, costs, age = self.kind, self.costs, len(descent.values) - self._since
+        price, memory = costs.model(kind, share) / costs.step, costs.memory
+        lifetime = min(self._patience - age, 1e9)
+        if kind is Kind.CLASS_SAMPLED:  # a few past steps mend the errors of its sample
+            lifetime, memory = 1, min(3, age)
+        elif kind > Kind.DIAGONAL:
+            lifetime = min(lifetime, max(2 * price, MIN_STEPS))
+        price *= 0.7 if kind >= Kind.WHOLE else 1
+        descent.use(self.model, price, math.ceil(lifetime), memory, kind >= Kind.CLASS_SAMPLED)
+
+    def _whole(self, here: Evaluation, share: float, n_steps: int) -> Whole:
+        """If its factor has lost its digits, it is made again with more of them."""
+        objective, hessians, is_root = self.objective, self.hessians, self.kind is Kind.QR
+        if is_root:
+            share = min(share, self.plan.qr_share(self.costs))
+        sample = objective.rows.hessian(
+            Sampling(here.source.position, share, hessians.columns.metric)
+        )
+        whole = hessians.whole(sample, None, is_root, hessians.float32 and not is_root)
+        if is_root or whole.factor.unexplained > (
+            SOUND_FLOAT32 if whole.float32 else SOUND_FLOAT64
+        ):
+            if not hessians.free or share == 1 or whole.matrix.diagonal().all():
+                return whole
+        if whole.float32:
+            hessians.float32 = False
+            objective.precision = max(objective.precision, Precision.DOUBLE)
+        elif hessians.free and share < 1 and not is_root:  # it may have missed a rare column's rows
+            self.effort, share = math.inf, 1.0
+        elif not is_root and self.plan.qr_share(self.costs):
+            self._take(Kind.QR, n_steps)
+        else:
+            return whole
+        return self._whole(here, share, n_steps)
+
+    def _renew_proximal(self, descent: Descent) -> None:
+        objective, here, n_steps = self.objective, descent.here, len(descent.values)
+        if descent.slow:
+            self.effort = min(2 * self.effort, MAX_EFFORT)
+        chosen = working_set.choose_columns(self.hessians, here)
+        costs, share = self.costs_of(chosen, here), self._proximal_share(here, len(chosen))
+        qr_share = self.plan.qr_share(costs)
+        due = n_steps >= NEWTON_STEPS + costs.model(Kind.QR, share) / self.costs.step
+        if qr_share and (self.kind is Kind.QR or due):
+            self.kind, share = Kind.QR, min(share, qr_share)
+        else:
+            self.kind = self.plan.proximal_kind(costs, share, self.effort)
+        metric = self.hessians.columns.metric
+        sample = objective.rows.hessian(Sampling(here.source.position, share, metric))
+        if self.kind is Kind.COLUMNS:
+            self.model = working_set.Gathered(self.hessians, sample, chosen, self.effort)
+        else:
+            self.model = self.hessians.whole(sample, chosen, self.kind is Kind.QR)
+        descent.use(self.model, 0, 1, 0, True)
+
+    def costs_of(self, chosen: Any, here: Evaluation) -> Costs:
+        return Costs(self.objective.rows.layout, max(1, len(chosen)), here.theta.shape[1])
+
+    def _proximal_share(self, here: Evaluation, n_columns: int) -> float:
+        rows, n_rows = self.objective.rows, self.objective.rows.layout.n_rows
+        n_used = max(n_columns, int((here.theta != 0).sum()))
+        wanted = self.effort * max(ROWS_EACH * n_used, MIN_ROWS)
+        if self.effort == MAX_EFFORT:
+            return 1.0
+        if wanted >= MAX_SHARE * n_rows and self.effort == 1 and n_rows > 2 * MIN_ROWS:
+            # Half as many will do, if they include all that still have much curvature.
+            wanted = max(rows.n_telling(here.source.position), wanted / 2)
+        return wanted / n_rows if wanted < MAX_SHARE * n_rows else 1.0

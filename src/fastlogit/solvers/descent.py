@@ -1,201 +1,163 @@
-"""The loop of Newton-like methods, and the evidence on which it stops.
+"""Drives the descent loop of _kernels/descent.pyx, until the certificate ends it."""
 
-- A duality gap: with an L2 penalty, the distance left is at most |gradient|^2 / (2 l2).
-- The Newton decrement, from a whole Hessian that would outlast the way to the optimum.
-- With a partial Hessian: little progress predicted, and little made over many steps.
-"""
-
+import math
 from collections.abc import Callable
 
-import numpy as np
-
-from fastlogit._kernels.centring import centred
-from fastlogit._kernels.cholesky import TINY
-from fastlogit._kernels.vectors import dot
-from fastlogit.objective import Array, Evaluation, Objective, Penalty, Steps
+from fastlogit._kernels.descent import Descent, Evaluation, Need
+from fastlogit.data.requests import Array, Precision
+from fastlogit.solvers.certificate import Sizes
 from fastlogit.solvers.columns import Columns
+from fastlogit.solvers.costs import Kind
 from fastlogit.solvers.curvature import Curvature
-from fastlogit.solvers.lbfgs import Lbfgs
-from fastlogit.solvers.line_search import search_line
-from fastlogit.solvers.preconditioners import rein_in
-from fastlogit.solvers.progress import ROUNDING, Progress
-from fastlogit.solvers.proximal import ProximalNewton
-from fastlogit.solvers.result import Result, Stop
+from fastlogit.solvers.directions import find_separation
+from fastlogit.solvers.objective import Objective
+from fastlogit.solvers.passes import Steps
+from fastlogit.solvers.plan import Plan
+from fastlogit.solvers.prover import Proof, Prover
+from fastlogit.solvers.result import Result, Separation, Stop
 
-SEPARATED = 1e-9  # a total loss that leaves no row wrong, as weights average 1
-UNDERFLOW = 1e-30  # the same under a penalty too weak to matter: curvature is kept in float32
-FLUSHED = 1e-180  # a loss whose residuals a pass may round to 0
-RUNAWAY = 1e-11  # a relative gap at which curvature that still fades means separation
-STEEP = 0.1  # a duality gap at which a stall may be an outlier's curvature, slowly fading
-FAR = 1e-5  # a relative gap beyond which a rare class may be given a wild step
-MAX_FADING_STEPS = 200  # more than it takes a float32 curvature to underflow
+POLISHED = 1e-21  # the relative gap that small problems aim for
+# A gain of g leaves each coefficient sqrt(2 g) standard errors from the optimum, so 1e-6 of one.
+POLISHED_FREE = 5e-13
+RUNAWAY = 1e-6  # of a row's mean loss: gains this small that still fall slowly suggest separation
+MAX_FAILURES = 3  # of proofs, before the last resort
+MAX_STRIKES = 2  # stalls in the last resort that bring a proof no nearer
+ROUGH_STEPS = 20
 
 
-class Descent:
-    """A run of L-BFGS, or of proximal Newton if there is an L1 penalty."""
+def descend_roughly(
+    objective: Objective, columns: Columns, plan: Plan, start: Array, aim: float
+) -> Steps[Array]:
+    """A few steps, with no proof, until one should gain less than a share of the objective."""
+    curvature = Curvature(objective, columns, plan)
+    descent = Descent((yield from objective.evaluate(start)), objective.penalty, ROUGH_STEPS)
+    descent.aim = aim
+    for need in descent.run():
+        if need == Need.EVALUATION:
+            descent.there = yield from objective.evaluate(descent.trial)
+        elif need == Need.MODEL:
+            curvature.renew(descent)
+        elif need == Need.PROOF:
+            return descent.here.theta - descent.step
+        else:
+            break
+    return descent.here.theta
+
+
+class Minimiser:
+    """Minimises one objective, and then again each time that its penalty is changed.
+
+    `unit` is the mean weight as the user gave it, and `null` the loss with no coefficients.
+    """
 
     end: Evaluation  # of the last run
 
-    def __init__(
-        self,
-        objective: Objective,
-        columns: Columns,
-        shape: tuple[int, ...],
-        null_value: float = 1.0,
-    ) -> None:
-        self.objective, self.curvature = objective, Curvature(objective, columns, shape)
-        self.method = (
-            ProximalNewton(self.curvature) if objective.penalty.l1 else Lbfgs(self.curvature)
-        )
-        self.null_value, varying = null_value, self.curvature.hessians.varying
-        self._moments = columns.mean[varying], columns.variance[varying]
+    def __init__(self, curvature: Curvature, sizes: Sizes, tol: float, unit: float, null: float):
+        self.curvature, self.objective, self.plan = curvature, curvature.objective, curvature.plan
+        self.sizes, self.tol, self.null = sizes, tol, null
+        self.precision = self.objective.precision  # at which a run begins
+        self.polish = math.inf  # the most that may be left to gain, beside `tol`
+        if curvature.hessians.free and Kind.WHOLE in self.plan.kinds:
+            self.polish = POLISHED_FREE / unit
 
-    def roughly(self, here: Evaluation, enough: float) -> Steps[Array]:
-        """A few steps, with no proof of convergence, until one should gain less than `enough`."""
-        for _ in range(20):
-            step, gap = self._propose(here)
-            if self.objective.precise != here.position.precise:
-                break  # these few rows leave some direction undetermined
-            if not gap > enough:
-                return here.theta - step
-            if (there := (yield from self._advance(here, step, gap))) is None:
-                break
-            here = there
-        return here.theta
-
-    def minimise(
-        self, here: Evaluation, tol: float, aim: float, max_iter: int, report: Callable[[], object]
-    ) -> Steps[Result]:
-        """Go on to a relative gap of `aim` if rounding allows. Reaching `tol` is convergence."""
+    def run(self, here: Evaluation, max_iter: int, report: Callable[[], object]) -> Steps[Result]:
         objective, curvature = self.objective, self.curvature
-        run = Progress(max(tol, ROUNDING), aim, max_iter, [here.value], [])
-        floor = (UNDERFLOW if any(objective.penalty) else SEPARATED) * min(1, self.null_value)
-        stop, lowest = Stop.ROUNDING if self.null_value < FLUSHED else None, here
-        while stop is None:
-            if here.value < floor:
-                stop = Stop.SEPARATION
+        objective.precision = self.precision
+        self.descent = descent = Descent(here, objective.penalty, max_iter)
+        self.prover = Prover(curvature, self.sizes, self.tol)
+        self.proof, self.proven_at = Proof(math.inf), here.theta
+        self.separation: Separation | None = None
+        self.n_failures = self.n_strikes = 0
+        self.nearest = math.inf, math.inf
+        descent.aim = min(self.tol / 2, POLISHED if self.plan.small else 1)
+        if curvature.hessians.free:
+            share = self.plan.costs.share(Kind.WHOLE)
+            descent.aim = min(descent.aim, self.polish * share / 2 / (here.value + 1e-300))
+            descent.enough = RUNAWAY * self.null / objective.rows.layout.n_rows
+        curvature.follow(descent)
+        stop, n_reported = None, 0
+        for need in descent.run():
+            if need == Need.EVALUATION:
+                descent.there = yield from objective.evaluate(descent.trial)
+            elif need == Need.MODEL:
+                curvature.renew(descent)
+            elif stop := (yield from (self._judge() if need == Need.PROOF else self._help())):
                 break
-            step, gap = self._propose(here)
-            if objective.precise != here.position.precise:  # the Hessian would magnify its rounding
-                here = yield from objective.evaluate(here.theta)
-                step, gap = self._propose(here)
-            run.gaps.append(gap)
-            bound = self._duality_gap(here) if gap <= run.tol else np.inf
-            if bound <= aim:
-                stop = Stop.CONVERGED
-            elif not curvature.trusted:
-                if run.has_stalled(bound) and not curvature.climb_to_confirm(len(run.values)):
-                    stop = None if objective.penalty.l2 and bound > STEEP else Stop.CONVERGED
-            elif gap <= run.near(gap, here):
-                step, gap, stop = self._confirm(run, here, step, gap, bound)
-
-            if stop is None and run.is_spent:
-                stop = Stop.CONVERGED if bound <= run.tol else Stop.ITERATIONS
-            elif stop is not None and not (run.may_settle() and self._moves_zeros(here, step)):
-                break
-            elif (there := (yield from self._advance(here, step, gap))) is not None:
-                here, lowest = there, there if there.value <= lowest.value else lowest
-                run.values.append(here.value)
+            if len(descent.values) > n_reported:
+                n_reported += 1
                 report()
-            elif stop is None and not (objective.precise and curvature.is_fresh(here)):
-                # No progress. Before giving up, try float64 and a Hessian made here.
-                objective.precise = True
-                here = yield from objective.evaluate(here.theta)
-                self.method.forget()
-                curvature.renew(here)
-            elif stop is None:
-                small = abs(gap) <= (run.tol / 4 if curvature.trusted else ROUNDING)
-                sure = bound <= run.tol or (small and not curvature.is_fading(here, step))
-                stop = Stop.CONVERGED if sure else Stop.ROUNDING
-        # Under a huge offset, scores round so coarsely that the last steps hop around the optimum.
-        if run.n_stuck and lowest.value < here.value * (1 - 10 * ROUNDING):
-            here = lowest
-        self.end = here
-        return Result(here.theta, stop, run.values[1:] or run.values)
+        if stop is None:
+            if self.proven_at is not descent.here.theta or self.proof.gap == math.inf:
+                yield from self._prove(len(descent.values))
+            stop = Stop.ITERATIONS
+        self.end = here = descent.here
+        gap = self.proof.gap if self.proven_at is here.theta else math.inf
+        stop = Stop.SEPARATION if self.separation else Stop.CONVERGED if gap <= self.tol else stop
+        values = [*descent.values[:-1], here.value]
+        return Result(here.theta, stop, values, gap, self.separation, tuple(curvature.used))
 
-    def can_follow(self, penalty: Penalty) -> bool:
-        """Whether `change_penalty` can lead to a penalty: it has the same parts as the present one,
-        and the last run ended with a preconditioner."""
-        same = list(map(bool, penalty)) == list(map(bool, self.objective.penalty))
-        return same and self.curvature.preconditioner is not None
-
-    def change_penalty(self, penalty: Penalty) -> Evaluation:
-        """Where the last run ended, under another penalty. This costs no pass and no Hessian."""
-        here = self.objective.repenalise(self.end, penalty)
-        self.curvature.follow_penalty(here.value - self.end.value)
-        self.method.forget()
-        return here
-
-    def _confirm(
-        self, run: Progress, here: Evaluation, step: Array, gap: float, bound: float
-    ) -> tuple[Array, float, Stop | None]:
-        """Test a small predicted gap on a Hessian that holds here. Gives the step from then on."""
-        curvature, unpenalised = self.curvature, not any(self.objective.penalty)
-        near = run.near(gap, here)
-        if unpenalised:  # a few rows may be separated, and must be seen
-            curvature.take_all_rows()
-        elif gap <= run.aim / 4 and not curvature.is_fresh(here) and curvature.is_recent(here):
-            newton, rate = self.method.propose(here, plain=True)
-            if rate <= 2 * near * here.value and not curvature.is_fading(here, newton):
-                return step, gap, Stop.CONVERGED
-        if not curvature.is_fresh(here):
-            if bound < 1e3 * run.aim and curvature.price > max(3, curvature.age / 1.9):
-                return step, gap, None  # a few more passes may reach the duality gap sooner
-            step, gap = self._propose(here, renew=True)
-            if gap > near:
-                curvature.try_harder()
-                return step, gap, None
-        run.n_stuck += gap > run.confirmed / 4  # Newton steps should gain far more
-        stuck, run.confirmed = run.n_stuck > (0 if gap < ROUNDING else 4), gap
-        if not (gap <= run.aim / 4 or stuck or run.is_spent):
-            return step, gap, None
-        fading = curvature.is_fading(here, step)
-        if fading and unpenalised and gap < RUNAWAY:
-            return step, gap, Stop.SEPARATION
-        if fading and bound > run.tol:
-            # A row with a huge value fades by a factor of e at each step, long after it has ceased
-            # to show in the objective.
-            run.n_fading += gap < ROUNDING or here.value > min(run.values)
-            return step, gap, Stop.ROUNDING if run.n_fading > MAX_FADING_STEPS else None
-        return step, gap, Stop.CONVERGED
-
-    def _moves_zeros(self, here: Evaluation, step: Array) -> bool:
-        """Whether the step would change which coefficients the L1 penalty holds at 0."""
-        l1 = self.objective.penalty.l1
-        return bool(l1 and np.any((here.theta == step) != (here.theta == 0)))
-
-    def _propose(self, here: Evaluation, renew: bool = False) -> tuple[Array, float]:
-        """A step to subtract, and the share of the objective that it should gain."""
-        if renew:
-            self.curvature.renew(here)
-        if (renew or self.curvature.renew_if_due(here)) and self.curvature.trusted:
-            self.method.forget()
-        step, rate = self.method.propose(here)
-        if step.shape[1] > 1 and not self.curvature.trusted and rate > FAR * here.value:
-            reined = rein_in(step, *self._moments)
-            if reined is not step and (left := dot(reined, here.gradient)) > rate / 10:
-                step, rate = reined, left
-        return step, rate / (2 * here.value)
-
-    def _advance(self, here: Evaluation, step: Array, gap: float) -> Steps[Evaluation | None]:
-        if not gap > 0:
+    def _judge(self) -> Steps[Stop | None]:
+        """Little is predicted. If that cannot be proven, ask again when it is less."""
+        descent, gain = self.descent, self.descent.gain
+        if not (yield from self._prove(0)):
             return None
-        there = yield from search_line(self.objective, here, step, -2 * gap * here.value)
-        self.curvature.count_step()
-        if there is not None:
-            self.method.record(here, there)
-        return there
+        proof = self.proof
+        if self.separation or (proof.gap <= self.tol and proof.unexplained <= self.polish):
+            return Stop.CONVERGED
+        descent.aim = min(descent.aim, gain / 4 / (descent.here.value + 1e-300))
+        descent.enough = min(descent.enough, gain / 100)
+        if proof.gap > self.tol:
+            self.n_failures += 1
+            self.prover.effort *= 4
+            if self.n_failures == MAX_FAILURES and self.curvature.kind >= Kind.COLUMNS:
+                self.curvature.last_resort(len(descent.values))
+                descent.restart(descent.here)
+        return None
 
-    def _duality_gap(self, here: Evaluation) -> float:
-        """The dual point is the residuals, shifted in proportion to curvature to add up to 0."""
-        l1, l2 = self.objective.penalty
-        if not l2:
-            return np.inf
-        slope, coef = (
-            centred(here.gradient, self.curvature.preconditioner.means)[:-1],
-            here.theta[:-1],
-        )
-        if l1:
-            slope += np.where(coef == 0, np.clip(-slope, -l1, l1), l1 * np.sign(coef))
-        shift = dot(here.gradient[-1], here.gradient[-1] / (here.curvature + TINY))
-        return (dot(slope, slope) / (2 * l2) + 2 * shift) / here.value
+    def _help(self) -> Steps[Stop | None]:
+        """Steps gain nothing. Try more digits and a better model, and then give up."""
+        descent, objective = self.descent, self.objective
+        if descent.here.source.position.precision is Precision.SINGLE:
+            yield from self._raise_precision(Precision.DOUBLE, False)
+            return None
+        yield from self._prove(math.inf)
+        if self.separation or self.proof.gap <= self.tol:
+            return Stop.CONVERGED
+        # A row with a huge value loses its curvature by a factor of e a step, long after it has
+        # ceased to show in the objective. Only the proof then shows any progress.
+        nearness = self.proof.gap, self.proof.unexplained
+        if self.nearest != (math.inf, math.inf) or self.n_strikes:
+            nearer = any(0 < new < old / 2 for new, old in zip(nearness, self.nearest, strict=True))
+            self.n_strikes = 0 if nearer else self.n_strikes + 1
+        else:
+            self.n_strikes += nearness == self.nearest
+        if self.n_strikes >= MAX_STRIKES:
+            return Stop.UNPROVEN
+        self.nearest = min(nearness[0], self.nearest[0]), min(nearness[1], self.nearest[1])
+        self.curvature.last_resort(len(descent.values))
+        if objective.precision is Precision.EXTENDED:
+            descent.restart(descent.here)
+        else:
+            yield from self._raise_precision(Precision.EXTENDED, False)
+        return None
+
+    def _prove(self, credit: float) -> Steps[bool]:
+        """Look for a proof of the present point, unless it would cost too much yet."""
+        descent, objective = self.descent, self.objective
+        goal = min(self.tol * descent.here.value, self.polish)
+        if (prove := self.prover.choose(descent, goal, credit)) is None:
+            return False
+        if descent.here.source.position.precision is Precision.SINGLE:
+            yield from self._raise_precision(Precision.DOUBLE, True)
+        self.proof, self.proven_at = prove(descent.here), descent.here.theta
+        if self.proof.blurred and objective.precision is not Precision.EXTENDED:
+            yield from self._raise_precision(Precision.EXTENDED, True)
+            self.proof = prove(descent.here)
+        if self.proof.gap == math.inf and self.curvature.hessians.free:
+            self.separation = find_separation(self.curvature, descent)
+        return True
+
+    def _raise_precision(self, precision: Precision, keep_model: bool) -> Steps[None]:
+        self.objective.precision = max(precision, self.objective.precision)
+        here = yield from self.objective.evaluate(self.descent.here.theta)
+        self.descent.restart(here, keep_model)

@@ -1,75 +1,121 @@
 """Dual coordinate ascent, for wide rows in this process under an L2 penalty: see csrc/dual.h.
 
 It needs few sweeps when rows overlap little or the penalty is strong, whatever the columns look
-like, and it ends on an exact duality gap. Otherwise it soon gives up, and L-BFGS takes over.
+like. Otherwise it soon gives up, and the descent loop takes over.
 
 The dual has no unpenalised intercept. It is treated as one more column, with a penalty about its
 own last value, and that anchor moves after each sweep (the proximal point method).
 """
 
+import math
 from collections.abc import Callable
+from enum import Enum
+from typing import Any
 
 import numpy as np
 
+from fastlogit._kernels.centring import centred
+from fastlogit._kernels.descent import Evaluation
+from fastlogit._kernels.dual import UNVISITED, WARM
 from fastlogit._kernels.vectors import dot
-from fastlogit.data.requests import Dual
-from fastlogit.objective import Array, Objective, Steps
+from fastlogit.data import sweeps
+from fastlogit.data.requests import Array, Dual
+from fastlogit.solvers.certificate import Sizes
+from fastlogit.solvers.columns import Columns
+from fastlogit.solvers.objective import Objective
+from fastlogit.solvers.passes import Steps
+from fastlogit.solvers.prover import prove_by_intercepts
 from fastlogit.solvers.result import Result, Stop
 
-ROUNDING = 1e-14  # of a row's loss and gap in a sweep, however small they are
+BIAS = 0.1  # the square of the intercept's column, as a share of a row's squared norm
+NEGLIGIBLE = 0.05  # of the mean duality gap of a row: one with less is left alone
+SLOW = 0.4  # what three sweeps may leave of the gap
+FIRST_AIM = 0.5  # of `tol`: the sweeps' own gap at which a proof is first tried
+ALIGNED = 0.5  # the least cosine between a start and the coefficients that its residuals imply
+
+
+class Method(Enum):
+    DUAL_ASCENT = "dual ascent"
 
 
 def ascend(
     objective: Objective,
+    columns: Columns | None,
     intercept: Array,
-    centre: Array | None,
-    mean_norm: float,
-    tol: float,
-    max_iter: int,
+    start: Array | None,
+    heaviest: float,
+    limits: tuple[float, int],
     report: Callable[[], object],
 ) -> Steps[Result]:
-    """`centre` is taken from dense rows; `mean_norm` is about the mean squared norm of a row."""
-    rows, l2, k = objective.rows, objective.penalty.l2, objective.task.n_scores
+    """`columns` are given for dense rows, which are then centred. `limits` are tol and max_iter."""
+    rows: Any = objective.rows
+    (tol, max_iter), l2, k = limits, objective.penalty.l2, objective.targets.n_scores
     n_rows, n_cols = rows.layout[:2]
-    coef = np.zeros((n_cols, k) if centre is None else (k, n_cols))
-    bias = 0.1 * mean_norm * objective.fit_intercept
+    if columns is None:
+        centre, mean_square = None, sweeps.mean_square(rows)
+    else:
+        centre = columns.mean * objective.fit_intercept
+        mean_square = float(np.sum(columns.variance + (columns.mean - centre) ** 2))
     dual = Dual(
-        objective.task,
+        objective.targets,
         l2,
-        bias,
+        BIAS * mean_square * objective.fit_intercept,
         centre,
-        coef,
+        np.zeros((n_cols, k) if centre is None else (k, n_cols)),
         np.pad(intercept, 8)[8:-8],  # on cache lines of its own, as other threads write theirs
         np.empty((n_rows, k)),
-        np.full(n_rows, -1.0),
+        np.full(n_rows, float(UNVISITED)),
     )
+    usable = 0 < mean_square < 1e100
+    if usable and start is not None:
+        _warm_up(dual, objective, (yield from objective.evaluate(start)))
     values: list[float] = []
     gaps: list[float] = []
-    stop, blur = Stop.ITERATIONS, ROUNDING * n_rows
-
-    def measure(sums: Array) -> tuple[float, float]:
-        value = sums[0] + l2 / 2 * dot(coef, coef)
-        return value, (abs(sums[1]) + blur + 30 * bias / l2 * float(sums[2:] @ sums[2:])) / value
-
-    while len(values) < max_iter:
+    aim, effort = FIRST_AIM * tol, 1.0
+    while usable and len(values) < max_iter:
         sums = yield rows, dual
-        value, gap = measure(sums)  # of rows as they were met, so about half a sweep ago
-        values.append(value)
-        gaps.append(sums[1] / value)
+        values.append(sums[0] + l2 / 2 * dot(dual.coef, dual.coef))
+        gaps.append(sums[1] / values[-1])  # of rows as they were met, so about half a sweep ago
         report()
-        if not (np.isfinite(gap) and sums[1] > 0 and blur < tol * value / 2):
+        if not math.isfinite(gaps[-1]) or (len(gaps) > 5 and gaps[-1] > SLOW * gaps[-4]):
             break
-        if len(gaps) > 5 and gaps[-1] > 0.4 * gaps[-4]:
-            break
-        if len(gaps) > 1 and gap * np.sqrt(gaps[-1] / gaps[-2]) <= 0.8 * tol:
-            dual.negligible = np.inf
-            values[-1], gap = measure((yield rows, dual))
-            if gap <= tol:
-                stop = Stop.CONVERGED
+        gap = abs(gaps[-1] * (gaps[-1] / gaps[-2] if len(gaps) > 1 and gaps[-2] else 1))
+        if gap <= aim:
+            here = yield from objective.evaluate(_point(dual))
+            norms = np.full(n_cols + 1, math.sqrt(n_rows))
+            norms[:-1] = math.sqrt(dual.norms.sum()) if columns is None else columns.norms
+            proof = prove_by_intercepts(objective, here, Sizes(norms, heaviest), tol, effort)
+            values[-1] = here.value
+            if proof.gap <= tol:
+                return Result(here.theta, Stop.CONVERGED, values, proof.gap, None, tuple(Method))
+            if proof.blurred or not gaps[-1] > 0:
                 break
-        dual.intercept -= bias / l2 * sums[2:]
-        dual.negligible = 0.05 * sums[1] / n_rows
+            aim, effort = gap * max(0.7 * tol / proof.gap, 1e-3), 2 * effort
+        dual.intercept -= dual.bias / l2 * sums[2:]
+        dual.negligible = NEGLIGIBLE * sums[1] / n_rows
         dual.sweep += 1
-    if centre is not None:
-        coef, dual.intercept = coef.T, dual.intercept - coef @ centre
-    return Result(np.vstack([coef, dual.intercept]), stop, values)
+    return Result(_point(dual), Stop.ITERATIONS, values, methods=tuple(Method))
+
+
+def _point(dual: Dual) -> Array:
+    if dual.centre is None:
+        return np.vstack([dual.coef, dual.intercept])
+    return np.ascontiguousarray(np.vstack([dual.coef.T, dual.intercept - dual.coef @ dual.centre]))
+
+
+def _warm_up(dual: Dual, objective: Objective, here: Evaluation) -> None:
+    """Take the start's residuals, shrunk so that they imply coefficients as near to its own as
+    may be. After a change of C alone, they imply just those."""
+    coef, slope = here.theta[:-1], here.gradient
+    if dual.centre is not None:
+        slope = centred(slope, dual.centre[:, None])
+    implied = coef - slope[:-1] / dual.l2
+    along, square = dot(coef, implied), dot(implied, implied)
+    if not along > ALIGNED * math.sqrt(square * dot(coef, coef)):
+        return
+    share = min(1.0, along / square)
+    rows: Any = objective.rows
+    dual.logits[:] = sweeps.logits_towards(rows, dual.targets, here.theta, share)
+    dual.coef[:] = share * (implied if dual.centre is None else implied.T)
+    dual.intercept[:] = here.theta[-1] + (0 if dual.centre is None else dual.centre @ coef)
+    dual.norms[:] = WARM

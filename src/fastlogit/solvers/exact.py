@@ -1,182 +1,167 @@
-"""The exact optimum of one problem: which method to hand it to."""
+"""The exact optimum of some problems on the same rows: from a plan to a result."""
 
+import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
-from functools import cached_property
-from typing import Any
+from dataclasses import dataclass
 
 import numpy as np
 
-from fastlogit.data.block import Block
-from fastlogit.data.interface import Rows, Task
-from fastlogit.data.requests import UnusualRows
-from fastlogit.objective import Array, Evaluation, Objective, Penalty, Steps
-from fastlogit.solvers import dual, working_set
-from fastlogit.solvers.columns import Columns, Surveyor, fits_float32
-from fastlogit.solvers.descent import Descent
-from fastlogit.solvers.preconditioners import level
-from fastlogit.solvers.proximal import MAX_PROXIMAL
+from fastlogit._kernels.centring import level
+from fastlogit._kernels.penalty import Penalty
+from fastlogit.data.interface import Rows
+from fastlogit.data.problems import Problem
+from fastlogit.data.requests import Array, Precision
+from fastlogit.solvers import dual
+from fastlogit.solvers.certificate import Sizes
+from fastlogit.solvers.columns import ColumnMoments, Columns, fits_float32
+from fastlogit.solvers.curvature import Curvature
+from fastlogit.solvers.descent import Minimiser
+from fastlogit.solvers.directions import find_aliased
+from fastlogit.solvers.hessians import Hessians
+from fastlogit.solvers.objective import Objective
+from fastlogit.solvers.passes import Steps
+from fastlogit.solvers.plan import Plan, Shape, make_plan
 from fastlogit.solvers.result import Result, Stop
 from fastlogit.solvers.starts import Null, Thinning, best_start, settle_absent
-
-SMALL = 1e7  # rows * parameters^2 up to which a problem is polished to rounding
-POLISHED = 1e-22  # the relative gap that small problems aim for
-MAX_UNCHECKED = 10  # iterations that a fit may take before its rows are surveyed after all
-
-Outcome = tuple[Result, Descent | None]  # with the descent, if it can go on under another penalty
 
 
 @dataclass
 class Solver:
-    """Solves problems on the same rows, which share what is known of the columns."""
+    """Solves `n_problems` on the same rows, which share what is known of the columns."""
 
     rows: Rows
     fit_intercept: bool
     tol: float
     max_iter: int
-    report: Callable[[], object]
-    _shared: dict[Any, Any] = field(default_factory=dict)
+    n_problems: int = 1
+    report: Callable[[], object] = lambda: None
+    planner: Callable[[Shape], Plan] = make_plan
+
+    def __post_init__(self) -> None:
+        self._moments, self._thinning = ColumnMoments(self.rows), Thinning(self.rows, self.planner)
+        self._aliased: dict[tuple[int, bytes], Array] = {}
 
     def solve(
         self,
-        task: Task,
-        totals: Array,
+        problem: Problem,
         penalties: Sequence[Penalty],
         start: Array | None = None,
         report_fit: Callable[[], object] = lambda: None,
     ) -> Steps[list[Result]]:
-        """The optimum under each of some ever weaker penalties, each found from the one before.
-
-        `totals` is each class's weight. The start and the results are (d + 1, k) points.
-        """
+        """The optimum under each of some ever weaker multiples of a penalty, each found from the
+        one before. The start and the results are (d + 1, k) points."""
         results: list[Result] = []
-        descent = None
+        minimiser = None
         for penalty in penalties:
-            if descent is not None and descent.can_follow(penalty):
-                here = descent.change_penalty(penalty)
-                result = yield from self._minimise(descent, here, self.max_iter)
+            if minimiser is None or np.any(penalty.free):
+                result, minimiser = yield from self._solve(problem, penalty, start)
             else:
-                objective = Objective(self.rows, task, penalty, self.fit_intercept)
-                objective.shared = self._shared
-                result, descent = yield from self._solve(objective, totals, start)
-            start = settle_absent(result.theta, totals)
-            if penalty.l1 and task.n_scores > 1:
-                start = self._level_intercepts(start, task, totals > 0)
-            results.append(result._replace(theta=start))
+                objective = minimiser.objective
+                here = objective.repenalise(minimiser.end, penalty.on(objective.columns))
+                result = yield from minimiser.run(here, self.max_iter, self.report)
+                result = result._replace(theta=objective.point(result.theta))
+            start = settle_absent(result.theta, problem.totals)
+            if problem.targets.n_scores > 1 and not (penalty.smooth or problem.totals.all()):
+                self._lower_absent(start, problem)
+            results.append(result)
             report_fit()
         return results
 
-    def _level_intercepts(self, point: Array, task: Task, present: Array) -> Array:
-        """Make them add up to 0. An L1 penalty does not do that for the scores, as L2 does, so an
-        absent class has to be put below the others' mean score on every row."""
-        point = point.copy()
-        point[-1, present] -= point[-1, present].mean()
-        if not present.all():
-            lowest = self.rows.sum(Block.lowest_score, point[:, present].mean(axis=1), task.weight)
-            point[-1, ~present] += min(0, *lowest)
-        return point
+    def _lower_absent(self, point: Array, problem: Problem) -> None:
+        """L2 makes a row's scores add up to 0, but L1 does not. So an absent class has to be put
+        below the others' mean score on every row."""
+        present = problem.totals > 0
+        lowest = self.rows.lowest_score(point[:, present].mean(axis=1), problem.targets.weight)
+        point[-1, ~present] += min(0, *lowest)
 
-    def _solve(self, objective: Objective, totals: Array, start: Array | None) -> Steps[Outcome]:
-        """Try the short cut that suits the shape, if any, and then the method that always works."""
-        null, n_scores = Null.of(totals, self.fit_intercept), objective.task.n_scores
-        starts, values = [] if start is None else [start], []
-        present = totals.nonzero()[0]
-        if len(present) == len(totals) and (
-            first := (yield from self._short_cut(objective, null, starts))
-        ):
-            if first.stop == Stop.CONVERGED:
-                return first, None
-            if np.isfinite(first.theta).all():
-                starts.append(first.theta)
-                values = first.values[: self.max_iter - 1]
-
-        columns = self._surveyor.survey_for(objective.task.weight)  # this checks X, for any labels
-        objective.columns = columns.varying(self.fit_intercept)
-        objective.scores = present if len(present) < n_scores else None
-        if len(present) == 1:
-            point = np.zeros((self.rows.layout.n_cols + 1, n_scores))
-            return Result(point, Stop.CONVERGED, [null.value]), None
-        if objective.columns is not None and not len(objective.columns):
-            return Result(objective.expand(null.theta(0)), Stop.CONVERGED, [null.value]), None
-        budget = self.max_iter - len(values)
-        result, descent = yield from self._descend(objective, columns, null, starts, budget)
-        return result._replace(values=values + result.values), descent
-
-    def _short_cut(
-        self, objective: Objective, null: Null, starts: list[Array]
-    ) -> Steps[Result | None]:
-        if objective.penalty.l1 or not objective.penalty.l2:
-            return None
-        if self._suits_dual:
-            settings = *self._row_norms, self.tol, self.max_iter, self.report
-            return (yield from dual.ascend(objective, null.intercepts, *settings))
-        if starts or (glance := self._surveyor.glance_for(objective.task.weight)) is None:
-            return None
-        unchecked, budget = replace(objective, unchecked=True), min(self.max_iter, MAX_UNCHECKED)
-        try:
-            return (yield from self._descend(unchecked, glance, null, [], budget))[0]
-        except UnusualRows:
-            return None
-
-    def _descend(
-        self, objective: Objective, columns: Columns, null: Null, starts: list[Array], budget: int
-    ) -> Steps[Outcome]:
-        layout, l1 = self.rows.layout, objective.penalty.l1
-        origin = null.theta(layout.n_cols if objective.columns is None else len(objective.columns))
-        small = self._is_small(origin)
-        float32 = layout.narrow and self.tol >= 1e-8 and not small
-        objective.precise = not (float32 and fits_float32(columns.mean, np.sqrt(columns.variance)))
-        starts = [objective.restrict(start).copy() for start in starts]
-        for start in starts:
-            start[-1] *= self.fit_intercept
-            level(start[-1:] if l1 else start)
-        wide = not small and len(origin) - 1 > max(200, layout.n_rows / 2)  # many will be 0
-        values: list[float] = []
-        if l1 and (origin.size > MAX_PROXIMAL or wide):
-            here = yield from best_start(objective, starts, origin, null.value)
-            result = yield from working_set.minimise(
-                objective, columns, here, self.tol, budget, self.report
+    def _solve(
+        self, problem: Problem, penalty: Penalty, start: Array | None
+    ) -> Steps[tuple[Result, Minimiser | None]]:
+        """Also returns the minimiser, if it can go on under another penalty."""
+        targets, totals, unit = problem
+        layout, null = self.rows.layout, Null.of(totals, self.fit_intercept)
+        objective = Objective(self.rows, targets, penalty, self.fit_intercept)
+        plain = penalty.uniform and not targets.soft and targets.offset is None
+        traits = not penalty.smooth, bool(np.count_nonzero(penalty.free)), plain, null.rarest
+        shape = Shape(layout, layout.n_cols, targets.n_scores, *traits, self.n_problems, self.tol)
+        heaviest = max(self.rows.weight_range(targets.weight)) if layout.weighted else 1.0
+        starts, first = (
+            [] if start is None else [start],
+            Result(null.intercepts, Stop.ITERATIONS, []),
+        )
+        n_present = np.count_nonzero(totals)
+        if n_present == len(totals) and self.planner(shape).dual:
+            first = yield from dual.ascend(
+                objective,
+                None if layout.sparse else self._moments.of_all,
+                null.intercepts,
+                None if start is None else self._as_start(objective, start),
+                heaviest,
+                (self.tol, self.max_iter),
+                self.report,
             )
-            if result.stop != Stop.HAND_OVER:
-                return result._replace(theta=objective.expand(result.theta)), None
-            starts, values = [result.theta], result.values
-        if not (starts or small):
-            starts = yield from self._thinning.start(objective, columns, origin, null.rarest)
-        descent = Descent(objective, columns, origin.shape, null.value)
-        here = yield from best_start(objective, starts, origin, null.value)
-        result = yield from self._minimise(descent, here, budget - len(values))
-        return result._replace(values=values + result.values), descent
+            if first.stop is Stop.CONVERGED:
+                return first, None
+            starts += [first.theta] if np.isfinite(first.theta).all() else []
 
-    def _minimise(self, descent: Descent, here: Evaluation, budget: int) -> Steps[Result]:
-        aim = min(self.tol, POLISHED) if self._is_small(here.theta) else self.tol
-        result = yield from descent.minimise(here, self.tol, aim, budget, self.report)
-        return result._replace(theta=descent.objective.expand(result.theta))
+        columns = self._moments.of_weighted(targets.weight)  # this checks X, for any labels
+        if n_present == 1:
+            point = np.zeros((layout.n_cols + 1, targets.n_scores))
+            return Result(point, Stop.CONVERGED, [null.value], 0.0), None
+        if n_present < targets.n_scores:
+            objective.scores = np.flatnonzero(totals)
+        self._choose_columns(objective, columns, shape)
+        norms = columns.norms if objective.columns is None else columns.norms[objective.columns]
+        origin = null.theta(len(norms))
+        objective.penalty.clip(origin)
+        shape = shape._replace(n_columns=max(1, len(norms)), n_scores=origin.shape[1])
+        plan = self.planner(shape)
+        if plan.single and fits_float32(columns.mean, np.sqrt(columns.variance)):
+            objective.precision = Precision.SINGLE
+        starts = [self._as_start(objective, start) for start in starts]
+        if plan.thinning and not starts:
+            starts = [(yield from self._thinning.start(objective, columns, shape, origin))]
+        offset = 0.0 if targets.offset is None else columns.norms[targets.offset]
+        sizes = Sizes(np.append(norms, math.sqrt(layout.n_rows)), heaviest, offset)
+        minimiser = Minimiser(
+            Curvature(objective, columns, plan), sizes, self.tol, unit, null.value
+        )
+        limit = null.value if plain else math.inf  # else the origin's value is not known
+        here = yield from best_start(objective, starts, origin, limit)
+        spent = first.values[: self.max_iter - 1]
+        result = yield from minimiser.run(here, self.max_iter - len(spent), self.report)
+        result = result._replace(
+            theta=objective.point(result.theta),
+            values=spent + result.values,
+            methods=first.methods + result.methods,
+        )
+        return result, None if shape.free else minimiser
 
-    def _is_small(self, theta: Array) -> bool:
-        return self.rows.layout.n_rows * theta.size**2 <= SMALL
+    def _choose_columns(self, objective: Objective, columns: Columns, shape: Shape) -> None:
+        """Leave out those whose coefficient is known: constant ones, aliased ones and the offset."""
+        penalty, varies = objective.penalty, columns.varies(self.fit_intercept)
+        if shape.kinked:
+            varies |= np.ravel((penalty.lower > 0) | (penalty.upper < 0))
+        if objective.targets.offset is not None:
+            varies[objective.targets.offset] = False
+        if shape.free:
+            free = np.ravel(penalty.free & np.logical_not(penalty.kinked)) & np.ones_like(varies)
+            if columns.faint is not None and (faint := np.flatnonzero(columns.faint & free)).size:
+                raise ValueError(
+                    f"Column {faint[0]} of X varies by less than 1e-100, and has no penalty. "
+                    "Multiply it by a large number."
+                )
+            key = objective.targets.weight, (free := free & varies).tobytes()
+            if key not in self._aliased and free.any():
+                hessians, plan = Hessians(objective, columns, False), self.planner(shape)
+                self._aliased[key] = find_aliased(hessians, np.flatnonzero(free), plan)
+            varies[self._aliased.get(key, [])] = False
+        if np.count_nonzero(varies) < len(varies):
+            objective.columns = np.flatnonzero(varies)
+            objective.penalty = penalty.on(objective.columns)
 
-    @cached_property
-    def _suits_dual(self) -> bool:
-        layout = self.rows.layout
-        wide = layout.n_cols >= max(1000, 2 * layout.n_rows)
-        large = layout.n_rows * layout.n_cols**2 > SMALL
-        local = not layout.latency
-        return wide and large and local and self.tol >= 1e-12 and 0 < self._row_norms[1] < 1e100
-
-    @cached_property
-    def _thinning(self) -> Thinning:
-        return Thinning(self.rows)
-
-    @cached_property
-    def _surveyor(self) -> Surveyor:
-        return Surveyor(self.rows)
-
-    @cached_property
-    def _row_norms(self) -> tuple[Array | None, float]:
-        """The centre for dense rows, and about the mean squared norm of a row."""
-        layout = self.rows.layout
-        if layout.sparse:
-            return None, self.rows.sum(Block.mean_square) * layout.n_values / layout.n_rows
-        columns = self._surveyor.survey()
-        centre = columns.mean * self.fit_intercept
-        return centre, float(np.sum(columns.variance + (columns.mean - centre) ** 2))
+    def _as_start(self, objective: Objective, point: Array) -> Array:
+        start = objective.restrict(point.copy())
+        level(start if objective.penalty.smooth else start[-1:])
+        objective.penalty.clip(start)
+        return start

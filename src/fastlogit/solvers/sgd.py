@@ -4,13 +4,11 @@ import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+from fastlogit._kernels.penalty import Penalty
 from fastlogit._kernels.state import State
-from fastlogit.data import derive
-from fastlogit.data.block import Block
-from fastlogit.data.interface import Rows, Task
-from fastlogit.data.requests import Epoch
-from fastlogit.loss_table import LOG_LOSS, Loss
-from fastlogit.objective import Array, Penalty, mean_loss
+from fastlogit.data.interface import Rows, Targets
+from fastlogit.data.loss_table import LOG_LOSS, Loss
+from fastlogit.data.requests import Array, Epoch, Position, Precision, Targets
 from fastlogit.solvers.columns import fits_float32
 from fastlogit.solvers.result import Result, Stop
 
@@ -36,15 +34,15 @@ class Patience(NamedTuple):
 
 def observe(state: State, rows: Rows, schedule: Schedule) -> State:
     """Learn the columns' scales. This also checks X: if it raises, the state is unchanged."""
-    settings = schedule.eta0, *schedule.penalty, schedule.fit_intercept
+    settings = schedule.eta0, schedule.penalty.l1, schedule.penalty.l2, schedule.fit_intercept
     if settings != state.settings:
         state.configure(*settings)
-    return rows.relay(Block.observe, state, None)
+    return rows.observe(state)
 
 
 def hold_out(rows: Rows, fraction: float, seed: int) -> tuple[Rows, Rows]:
     """The rows to train on and those to validate on. Neither is a copy of X."""
-    training, validation = (rows.map(derive.part, fraction, seed, side) for side in (False, True))
+    training, validation = (rows.part(fraction, seed, side) for side in (False, True))
     if not (training.layout.n_rows and validation.layout.n_rows):
         raise ValueError(
             f"Splitting {rows.layout.n_rows} rows with validation_fraction={fraction} leaves one "
@@ -57,7 +55,7 @@ def run_epoch(
     state: State,
     rows: Rows,
     size: int,
-    tasks: Sequence[Task],
+    targets: Sequence[Targets],
     schedule: Schedule,
     seed: int,
     warm_up: bool,
@@ -86,14 +84,25 @@ def run_epoch(
     loss = LOG_LOSS if warm_up and adaptive and not schedule.loss.convex else schedule.loss
     epoch = Epoch(batch, schedule.shuffle, seed, densify, float32, bucketed)
     block_order = seed + int(state.rows_stepped) if schedule.shuffle else None
-    return rows.relay(Block.train, state, block_order, tasks, loss, epoch)
+    return rows.train(state, block_order, targets, loss, epoch)
+
+
+def mean_loss(
+    rows: Rows, targets: Sequence[Targets], point: Array, loss: Loss, precision: Precision
+) -> float:
+    """The sum over some problems of their mean loss, with their scores side by side in `point`."""
+    k = targets[0].n_scores
+    positions = [
+        Position(own, point[:, i * k : (i + 1) * k], precision) for i, own in enumerate(targets)
+    ]
+    return float(rows.evaluate(positions, loss, False)[0][:, 0].sum()) / rows.layout.n_rows
 
 
 def descend(
     state: State,
     rows: Rows,
     held_out: Rows | None,
-    tasks: Sequence[Task],
+    targets: Sequence[Targets],
     schedule: Schedule,
     patience: Patience,
     seed: int,
@@ -102,25 +111,26 @@ def descend(
     """Run epochs until the objective, or the loss on held-out rows, stops falling."""
     loss = schedule.loss
     n_warm = 0 if loss.convex or state.rows_stepped else min(5, patience.max_iter // 2)
-    precise = not (rows.layout.narrow and fits_float32(*state.standardisation))
-    unpenalised = loss.convex and not any(schedule.penalty)
+    float32 = rows.layout.narrow and fits_float32(*state.standardisation)
+    precision = Precision.SINGLE if float32 else Precision.DOUBLE
+    unpenalised = loss.convex and schedule.penalty.free
     values: list[float] = []
     lowest: list[float] = []  # of the watched value, up to each epoch
     best: Array | None = None
     n_quiet, stop = 0, Stop.ITERATIONS
     for epoch in range(patience.max_iter):
         state = run_epoch(
-            state, rows, int(state.rows_observed), tasks, schedule, seed, epoch < n_warm
+            state, rows, int(state.rows_observed), targets, schedule, seed, epoch < n_warm
         )
         report()
         if patience.tol is None and held_out is None:
             values.append(state.loss / rows.layout.n_rows)
             continue
         point = state.coefficients()
-        watched = mean_loss(rows, tasks, point, loss, precise) + schedule.penalty.value(point[:-1])
+        watched = mean_loss(rows, targets, point, loss, precision) + schedule.penalty.value(point)
         values.append(watched)
         if held_out is not None:
-            watched = mean_loss(held_out, tasks, point, loss, precise)
+            watched = mean_loss(held_out, targets, point, loss, precision)
         if not lowest or watched < lowest[-1]:
             best = point
         lowest.append(min([watched, *lowest[-1:]]))
@@ -139,7 +149,7 @@ def descend(
         if n_quiet >= patience.n_iter_no_change:
             stop = Stop.CONVERGED
             break
-    state.tiers = None
+    state.buckets = None
     return state, Result(
         best if held_out is not None and best is not None else state.coefficients(), stop, values
     )

@@ -1,21 +1,23 @@
 """Where an exact solver starts: the model with no coefficients, or a rough fit to a few rows."""
 
 import math
-import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
 
-from fastlogit.data import derive
+from fastlogit._kernels.descent import Evaluation
+from fastlogit._kernels.penalty import Penalty
 from fastlogit.data.interface import Rows
-from fastlogit.objective import Array, Evaluation, Objective, Penalty, Steps
+from fastlogit.data.problems import others
+from fastlogit.data.requests import Array
 from fastlogit.solvers.columns import Columns
-from fastlogit.solvers.descent import Descent
+from fastlogit.solvers.descent import descend_roughly
+from fastlogit.solvers.objective import Objective
+from fastlogit.solvers.passes import Steps
+from fastlogit.solvers.plan import Plan, Shape
 
-THINNING = 8  # each rough fit has this many times the rows of the one that starts it
 CERTAIN = 30.0  # the size of the intercept of a class with no rows, or with all of them
 
 
@@ -49,34 +51,27 @@ class Null(NamedTuple):
 class Thinning:
     """Rough fits to ever more of some rows. Problems on the same rows share their passes."""
 
-    def __init__(self, rows: Rows) -> None:
-        self.rows, self._thinned = rows, dict[int, Rows]()
+    def __init__(self, rows: Rows, planner: Callable[[Shape], Plan]) -> None:
+        self.rows, self.planner, self._thinned = rows, planner, dict[int, Rows]()
 
     def start(
-        self, objective: Objective, columns: Columns, null: Array, rarest: float, step: int = 0
-    ) -> Steps[list[Array]]:
-        """A rough fit to one row in `step`, if they are enough to come close to the optimum."""
-        layout, n_columns = self.rows.layout, len(null) - 1
-        fetchable = int(layout.n_values // derive.MAX_FETCHED) if layout.latency else 0
-        step = step or max(THINNING, fetchable)
-        enough = layout.n_rows / step >= 12 * n_columns and rarest / step >= 3 * n_columns + 20
-        if not enough or layout.n_values / step < 4e4:  # on so few, overhead outweighs a pass
-            return []
-        if step not in self._thinned:
-            self._thinned[step] = self._thin(step)
-        # More than its share of the L2 penalty keeps a column that is rare here from running away.
-        penalty = Penalty(objective.penalty.l1 / step, objective.penalty.l2 / step**0.5)
-        thinned = replace(objective, rows=self._thinned[step], penalty=penalty)
-        starts = yield from self.start(objective, columns, null, rarest, step * THINNING)
-        descent = Descent(thinned, columns, null.shape)
-        here = yield from thinned.evaluate(starts[0] if starts else null)
-        noise = 0.5 * null.size / (layout.n_rows / step)  # how far its own optimum is from ours
-        return [(yield from descent.roughly(here, noise))]
-
-    def _thin(self, step: int) -> Rows:
-        if self.rows.layout.latency and step // THINNING in self._thinned:
-            return self._thinned[step // THINNING].map(derive.thinned, THINNING)
-        return derive.nearby_sample(self.rows, step)
+        self, objective: Objective, columns: Columns, shape: Shape, start: Array
+    ) -> Steps[Array]:
+        steps, penalty = self.planner(shape).thinning, objective.penalty
+        for finer, step in zip((1, *steps[::-1]), steps[::-1], strict=False):
+            if step not in self._thinned:  # remote rows are fetched once, and thinned further here
+                source = self._thinned.get(finer, self.rows)
+                self._thinned[step] = source.thinned(step // finer, nearby=True)
+        for step in steps:
+            rows = self._thinned[step]
+            # More than its share of the L2 penalty keeps a column that is rare here from running away.
+            own = Penalty(penalty.l1 / step, penalty.l2 / step**0.5, penalty.lower, penalty.upper)
+            plan = self.planner(shape._replace(layout=rows.layout))
+            noise = 0.5 * start.size / rows.layout.n_rows  # how far its own optimum is from ours
+            thinned = replace(objective, rows=rows, penalty=own)
+            start = yield from descend_roughly(thinned, columns, plan, start, noise)
+            penalty.clip(start)
+        return start
 
 
 def best_start(
@@ -88,12 +83,6 @@ def best_start(
         if here.value <= (null_value if best is None else best.value):
             best = here
     return best or (yield from objective.evaluate(null))
-
-
-def others(totals: Sequence[float]) -> list[float]:
-    """For each class, the total of the rest. Taking it from the whole could cancel to 0."""
-    before, after = (list(accumulate(side[:-1], initial=0.0)) for side in (totals, totals[::-1]))
-    return list(map(operator.add, before, reversed(after)))
 
 
 def settle_absent(point: Array, totals: Array) -> Array:

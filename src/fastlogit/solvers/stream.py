@@ -6,10 +6,9 @@ from typing import Any
 import numpy as np
 
 from fastlogit._kernels.state import State
-from fastlogit.data import derive
 from fastlogit.data.block import Block
-from fastlogit.data.interface import Array, Task
-from fastlogit.estimators.training import Data, class_factors, label_tasks, split_classes
+from fastlogit.data.problems import Data, class_factors, label_targets, split_classes
+from fastlogit.data.requests import Array, Targets
 from fastlogit.solvers import sgd
 
 WARM_UP = 2000  # rows of a stream that use the log loss before the absolute error takes over
@@ -26,7 +25,7 @@ class Stream:
     # What follows only saves work from call to call.
     schedule: sgd.Schedule | None = None
     parameters: tuple[Any, ...] = ()
-    tasks: list[Task] = field(default_factory=list)
+    targets: list[Targets] = field(default_factory=list)
 
     def model(self) -> Array:
         if self.published is None:
@@ -45,13 +44,13 @@ class Stream:
         state, rows = self.state, data.rows
         assert isinstance(rows, Block)
         n_rows = rows.X.shape[0]
-        if not self.tasks:
-            self.tasks = label_tasks(len(data.classes), data.multilabel)
-            self.tasks = split_classes(self.tasks[0]) if scheme == "ovr" else self.tasks
-        tasks, totals = self.tasks, self.total_weights + n_rows
+        if not self.targets:
+            self.targets = label_targets(len(data.classes), data.multilabel)
+            self.targets = split_classes(self.targets[0]) if scheme == "ovr" else self.targets
+        targets, totals = self.targets, self.total_weights + n_rows
         observed, mean_is_one = rows, totals.item(0) == state.rows_observed + n_rows
         if class_weight is not None or rows.weights[0] is not None or not mean_is_one:
-            rows, tasks, totals = self._weighted(rows, data, class_weight)
+            rows, targets, totals = self._weighted(rows, data, class_weight)
             # Until some row has a weight, the columns have no weighted mean.
             observed = rows if totals[0] else Block(rows.X, rows.labels, [None])
 
@@ -63,15 +62,15 @@ class Stream:
             state.assign(start)
         self.total_weights, self.published = totals, None
         warm_up = state.rows_stepped < WARM_UP and start is None
-        sgd.run_epoch(state, rows, n_rows, tasks, schedule, self.seed, warm_up)
-        state.tiers = None
+        sgd.run_epoch(state, rows, n_rows, targets, schedule, self.seed, warm_up)
+        state.buckets = None
         return state.loss / n_rows
 
     def _weighted(
         self, rows: Block, data: Data, class_weight: Any
-    ) -> tuple[Block, list[Task], Array]:
+    ) -> tuple[Block, list[Targets], Array]:
         """The batch, with its weights divided by the mean weight of the whole stream so far."""
-        by_label = label_tasks(len(data.classes), data.multilabel)
+        by_label = label_targets(len(data.classes), data.multilabel)
         classes = [0, 1] if data.multilabel else data.classes.tolist()
         sums = np.array(rows.class_totals(by_label))
         factors = class_factors(class_weight, classes, sums[0])
@@ -79,7 +78,7 @@ class Stream:
         scales = (self.state.rows_observed + rows.X.shape[0]) / np.maximum(totals, 1e-290)
         if rows.weights[0] is None:
             rows = Block(rows.X, rows.labels, [np.ones(rows.X.shape[0])])
-        rows = derive.reweighted(
-            rows, [(task, factors * scale) for task, scale in zip(by_label, scales, strict=False)]
+        rows = rows.reweighted(
+            [(own, factors * scale) for own, scale in zip(by_label, scales, strict=False)]
         )
-        return rows, [task._replace(weight=task.label) for task in self.tasks], totals
+        return rows, [own._replace(weight=own.label) for own in self.targets], totals

@@ -1,126 +1,95 @@
-"""Proximal Newton for L1 penalties on many columns (after Yuan, Ho and Lin, 2012).
+"""Proximal Newton models, for penalties with kinks (after Yuan, Ho and Lin, 2012).
 
-Each step minimises a quadratic model on the columns that are in the model or want to be, made from
-a sample of the rows.
+A model covers the columns that are off their kinks, and those that most want to be.
 """
-
-from collections.abc import Callable
 
 import numpy as np
 
-from fastlogit.data import sampling
-from fastlogit.objective import Array, Evaluation, Objective, Steps
-from fastlogit.solvers.column_model import excess_slope, newton_step
-from fastlogit.solvers.columns import Columns
-from fastlogit.solvers.line_search import search_line
-from fastlogit.solvers.proximal import MAX_HESSIAN, MAX_PROXIMAL, descent_rate
-from fastlogit.solvers.result import Result, Stop
+from fastlogit._kernels.centring import centred, level, uncentre
+from fastlogit._kernels.coordinates import ColumnModel
+from fastlogit._kernels.descent import Evaluation
+from fastlogit._kernels.penalty import Penalty
+from fastlogit.data.gathered import stack_and_centre
+from fastlogit.data.interface import Hessian
+from fastlogit.data.requests import Array
+from fastlogit.solvers.hessians import Hessians
 
-ROUNDING = 1e-14  # a relative rate of descent that is as good as 0
-MAX_SHARE = 0.6  # of the rows: a larger sample saves nothing over all of them
-ROWS_EACH = 6  # rows for each coefficient, which make a fair model
-MIN_ROWS = 200 * ROWS_EACH
-MAX_EFFORT = 16  # the most by which slow progress multiplies the sample and the sweeps
+MIN_ROOM = 300  # columns that may enter at once, however few are in
+SLACK = 0.05  # of the L1 strength: a column this near to entering may do so as the others move
+ROUGH = 1e-2  # the share of a model's gain that a step may leave
+SWEEPS = 200  # the most for a step, at the least effort
+PROOF_SWEEPS = 2000
+REACH = 3  # about the most by which damping lets a step change a score
 
 
-def minimise(
-    objective: Objective,
-    columns: Columns,
-    here: Evaluation,
-    tol: float,
-    max_iter: int,
-    report: Callable[[], object],
-) -> Steps[Result]:
-    """Stops when a step with no column left out promises under `tol`, and gains dwindle.
+def choose_columns(hessians: Hessians, here: Evaluation) -> Array:
+    """Those off their kinks, and up to as many again that would gain most by leaving them."""
+    steepness, chosen = hessians.objective.penalty.violations(here.theta, here.gradient, SLACK)
+    wanting = np.flatnonzero((steepness > 0) & ~chosen)
+    room = max(MIN_ROOM, np.count_nonzero(chosen))
+    if len(wanting) > room:
+        gains = steepness[wanting] * hessians.scale[hessians.objective.in_rows(wanting)]
+        wanting = wanting[np.argpartition(gains, -room)[-room:]]
+    chosen[wanting] = True
+    return np.flatnonzero(chosen)
 
-    It hands over once the whole Hessian would serve better.
-    """
-    l1 = objective.penalty.l1
-    values: list[float] = []
-    stop, n_small, effort, last_rate = Stop.ITERATIONS, 0, 1.0, np.inf
-    frugal = True  # faint rows may be left out, until the first slow step
-    varying = np.arange(len(here.theta) - 1) if objective.columns is None else objective.columns
-    while len(values) < max_iter:
-        chosen, complete = _choose(here, l1, columns.variance[varying])
-        part = np.append(chosen, -1)
-        step = np.zeros_like(here.theta)
-        share, skimped = _sample_share(objective, here, len(chosen), effort, frugal)
-        step[part], exact = newton_step(
-            objective, columns, here, part, varying[chosen], share, effort, tol * here.value / 10
+
+class Gathered:
+    """A model that holds the chosen columns of some rows, and is solved by coordinate descent."""
+
+    def __init__(self, hessians: Hessians, hessian: Hessian, chosen: Array, effort: float) -> None:
+        objective, self.effort = hessians.objective, effort
+        columns = chosen if objective.columns is None else objective.columns[chosen]
+        parts, lines = zip(*hessian.columns(columns), strict=True)
+        weights = np.hstack(lines)
+        weights = weights if objective.scores is None else weights[objective.scores]
+        pooled = weights.sum(axis=0) * objective.fit_intercept
+        sample, means = stack_and_centre(parts, pooled / (pooled.sum() + 1e-300))
+        self.model = ColumnModel(*sample, np.ascontiguousarray(weights), objective.fit_intercept)
+        self.part, self.centre = np.append(chosen, -1), means[:, None]
+        self.penalty = objective.penalty.on(chosen)
+        self.typical = np.append(np.sqrt(hessians.squares[columns]), 1)
+
+    def minimise(self, gradient: Array, theta: Array, accuracy: float | None = None) -> Array:
+        """With an `accuracy`, the model's own minimum; otherwise a rough and damped one."""
+        slope, start = centred(gradient[self.part], self.centre), theta[self.part]
+        ridges = np.zeros_like(start) if accuracy else self._damping(slope, start)
+        ridges[:-1] += self.penalty.l2
+        limits = ROUGH / self.effort**2, int(SWEEPS * self.effort)
+        found = self.model.minimise(
+            slope, start, self.penalty, ridges, *((accuracy, PROOF_SWEEPS) if accuracy else limits)
         )
-        theta, gradient = here.theta[part], here.gradient[part]
-        rate = descent_rate(theta, gradient, step[part], l1)
-        # Where a row with huge values dominates the model, the rate is small but not the slopes.
-        level = excess_slope(gradient, theta, l1)[:-1].max(initial=0) <= 30 * tol**0.5 * l1
-        small = complete and rate <= (max(tol, ROUNDING) if level else ROUNDING) * here.value
-        n_small = n_small + 1 if small else 0
-        there = (yield from search_line(objective, here, step, -rate)) if rate > 0 else None
-        if there is None and not objective.precise:
-            objective.precise = True
-            here = yield from objective.evaluate(here.theta)
-            continue
-        if there is not None:
-            here = there
-            values.append(here.value)
-            report()
-        # If rates keep falling threefold, all later steps together gain less than this one.
-        falling = (n_small > 1 or rate < last_rate / 10) and rate < last_rate / 3
-        settled = small and (falling or rate <= tol / 30 * here.value)
-        if settled and effort > 1:  # in a crawl, one small rate may be chance
-            window = max(1 if exact else 3, len(values) // 5)
-            settled = len(values) > window and values[-window - 1] - here.value <= tol * here.value
-        if there is None or settled:
-            stop = Stop.CONVERGED if small else Stop.ROUNDING
-            break
-        if len(values) < max_iter and _is_outgrown(objective, here.theta, len(values)):
-            stop = Stop.HAND_OVER
-            break
-        if complete and rate > last_rate / 3 and rate < 1e-2 * here.value:
-            frugal = False  # slow near the optimum: the model is too rough
-            effort = effort if skimped else min(2 * effort, MAX_EFFORT)
-        last_rate = rate
-    return Result(here.theta, stop, values or [here.value])
+        if not accuracy:
+            balance(start[:-1], found[:-1], self.penalty)
+        step = np.zeros_like(theta)
+        step[self.part] = uncentre(found, self.centre)
+        level(step[-1:])
+        return step
+
+    def _damping(self, slope: Array, start: Array) -> Array:
+        """A rare column whose rows are all near certainty has almost no curvature, and its Newton
+        step would be wild. This holds it back, and vanishes at the optimum."""
+        steepness = self.penalty.violations(start, slope)[0]
+        if len(steepness):
+            steepness += np.minimum(np.ravel(self.penalty.l1), np.median(steepness))
+        sizes = self.model.typical_values()
+        ridges = np.append(steepness, np.abs(slope[-1]).max()) * np.where(
+            sizes, sizes, self.typical
+        )
+        return np.repeat(ridges[:, None] / REACH, start.shape[1], axis=1)
 
 
-def _is_outgrown(objective: Objective, theta: Array, n_steps: int) -> bool:
-    """Whether the whole Hessian is affordable, and either steps crawl or it would waste little:
-    most columns of tall, dense rows are in a model of one score.
+def balance(coef: Array, step: Array, penalty: Penalty) -> None:
+    """Add to each column's step, in place, the number that makes the penalty at its end least.
 
-    The cut-offs lie between shapes where each method won, on 1,500 to 3,000 correlated columns.
-    A fit that does not crawl takes under 40 steps, and a larger Hessian is worth a longer wait.
+    A softmax does not see that number, so only the penalty curves along it, and coordinate descent
+    is slow to find it. The best one is a median of the points where the penalty bends, and of those
+    where its slope between two bends would be 0 (Li and Osher, 2009).
     """
-    layout, size = objective.rows.layout, theta.size
-    tall = not layout.sparse and theta.shape[1] == 1 and MAX_PROXIMAL < size <= layout.n_rows / 4
-    full = tall and int(np.count_nonzero(theta)) > size / 2
-    return size <= MAX_HESSIAN and (full or n_steps > 40 + size / 50)
-
-
-def _choose(here: Evaluation, l1: float, variance: Array) -> tuple[Array, bool]:
-    """The columns in the model, and as many again that would gain most; and if that is all."""
-    k = here.theta.shape[1]  # NumPy is slow to reduce short lines, so few values go that way
-    used = np.zeros(len(variance), bool)
-    used[np.flatnonzero(here.theta[:-1] != 0) // k] = True
-    wanting = np.unique(np.flatnonzero(np.abs(here.gradient[:-1]) > l1) // k)
-    wanting = wanting[~used[wanting]]
-    room = max(300, int(used.sum()))
-    complete = len(wanting) <= room
-    if not complete:
-        excess = np.abs(here.gradient[wanting]).max(axis=1) - l1
-        gain = excess**2 / (variance[wanting] + 1e-300)
-        wanting = wanting[np.argpartition(gain, -room)[-room:]]
-    used[wanting] = True
-    return np.flatnonzero(used), complete
-
-
-def _sample_share(
-    objective: Objective, here: Evaluation, n_kept: int, effort: float, frugal: bool
-) -> tuple[float, bool]:
-    """The share of the rows to make the model from, and whether it skimps on faint rows."""
-    n_rows, n_used = objective.rows.layout.n_rows, int(np.count_nonzero(here.theta))
-    wanted = effort * max(ROWS_EACH * max(n_used, n_kept), MIN_ROWS)
-    if wanted < MAX_SHARE * n_rows:
-        return wanted / n_rows, False
-    if frugal:  # half as many will do, if they include all that still have much curvature
-        n_telling = objective.rows.sum(sampling.n_telling, here.position)
-        wanted = max(n_telling, ROWS_EACH / 2 * n_used, MIN_ROWS)
-    return (wanted / n_rows, True) if wanted < MAX_SHARE * n_rows else (1.0, False)
+    k = coef.shape[1]
+    if k == 1 or np.isfinite([penalty.lower, penalty.upper]).any():
+        return
+    end, ratio = coef - step, np.minimum(penalty.l1 / np.maximum(penalty.l2, 1e-100), 1e200)
+    turns = end.mean(axis=1, keepdims=True) * (penalty.l2 > 0) + np.arange(-k, k + 1, 2) * ratio / k
+    shift = np.partition(np.hstack([end, turns]), k, axis=1)[:, k, None]
+    step[:] = np.where(end == shift, coef, step + shift)

@@ -13,7 +13,7 @@ from zipfile import ZIP_STORED, ZipFile, ZipInfo
 
 from numpy.lib import format as npy
 
-from fastlogit.data.interface import Array
+from fastlogit.data.requests import Array
 from fastlogit.storage.values import is_plain
 
 DOCUMENT = "model.json"

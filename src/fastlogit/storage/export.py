@@ -9,7 +9,7 @@ from sklearn.model_selection import FixedThresholdClassifier
 from sklearn.multiclass import OneVsRestClassifier
 from sklearn.preprocessing import LabelBinarizer
 
-from fastlogit.data.interface import Array
+from fastlogit.data.requests import Array
 
 
 def to_sklearn(

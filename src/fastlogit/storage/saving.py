@@ -7,7 +7,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from fastlogit.data.interface import Array
+from fastlogit.data.requests import Array
 from fastlogit.storage import archive, snapshot
 from fastlogit.storage.values import Unstorable, decode, encode
 

@@ -18,7 +18,7 @@ from uuid import UUID
 import numpy as np
 from sklearn import model_selection
 
-from fastlogit.data.interface import Array
+from fastlogit.data.requests import Array
 
 SPLITTERS = {
     name: getattr(model_selection, name)

@@ -1,0 +1,211 @@
+"""Chooses the rows and columns on which a certificate is corrected, so that a proof costs little.
+
+Nothing here can make a gap too small: a poor choice only fails to prove one.
+"""
+
+import math
+from collections.abc import Callable
+from functools import cache, partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastlogit._kernels.centring import centred
+from fastlogit._kernels.descent import Descent, Evaluation
+from fastlogit.data.interface import Hessian
+from fastlogit.data.requests import Array, Precision, Sampling, Standardisation
+from fastlogit.solvers import conjugate, working_set
+from fastlogit.solvers.certificate import Certificate, Sizes
+from fastlogit.solvers.costs import MAX_SHARE, Kind
+from fastlogit.solvers.curvature import Curvature
+from fastlogit.solvers.hessians import NONE
+from fastlogit.solvers.objective import Objective
+from fastlogit.solvers.whole import Whole
+
+# Rows with less than this share of the mean loss as their curvature are not corrected, since a
+# correction's reach is its length over the root of the least curvature. For each precision:
+FLOOR = 0.0, 1e-7, 1e-20
+ROUNDS = 4  # of correction, each of which takes out most of what the last one left
+LOOSENESS = 1.5  # a share s of the rows proves about this many times the true gap, over s
+INTERCEPT_ROWS = 2048  # that correct the intercepts, or this many for 32 classes
+STIFF = 128  # columns whose slopes are corrected, where the whole Hessian is out of reach
+PROOF_ROWS = 30  # for each coefficient of a working set that is corrected by coordinate descent
+
+
+class Proof(NamedTuple):
+    gap: float
+    unexplained: float = 0.0  # what a Newton step on the corrected columns would gain, at most
+    blurred: bool = False  # it would have reached `tol`, but for the allowance for rounding
+
+
+def prove_by_intercepts(
+    objective: Objective, here: Evaluation, sizes: Sizes, tol: float, effort: float
+) -> Proof:
+    """The penalty's curvature alone bounds what the coefficients could gain."""
+    certificate, n_scores = Certificate(objective, here, sizes), here.theta.shape[1]
+    if n_scores == 1 or not objective.fit_intercept:
+        gap = certificate.gap_by_intercept()
+        if gap <= tol or not objective.fit_intercept:
+            return Proof(gap, 0, tol < gap and certificate.gap_by_intercept(True) <= tol)
+    gain = float(np.sum(here.gradient[-1] ** 2 / (here.source.curvature + 1e-300))) / 2
+    share = INTERCEPT_ROWS * max(1, n_scores / 32) / objective.rows.layout.n_rows
+    share = effort * max(share, 10 * gain / (tol * here.value + 1e-300))
+    hessian = _sample(certificate, share, None)
+    block = _intercepts(objective, hessian)
+    return _correct(certificate, hessian, block, [partial(certificate.gap_by, block)], tol)
+
+
+class Prover:
+    """Tries for proofs of one objective, with more rows after each failure."""
+
+    def __init__(self, curvature: Curvature, sizes: Sizes, tol: float) -> None:
+        self.curvature, self.hessians, self.sizes = curvature, curvature.hessians, sizes
+        self.objective, self.plan, self.tol = curvature.objective, curvature.plan, tol
+        self.effort, self.waited = 1.0, 0
+
+    def choose(
+        self, descent: Descent, goal: float, credit: float = 0.0
+    ) -> Callable[[Evaluation], Proof] | None:
+        """A way to a bound of `goal` on the objective's fall, unless more steps would be cheaper.
+
+        It may cost `credit` steps more than those.
+        """
+        costs, kinds, here = self.plan.costs, self.plan.kinds, descent.here
+        self.waited += 1
+        least = 1.0 if credit == math.inf else costs.share(Kind.WHOLE, self.effort)
+        share = min(1.0, max(least, LOOSENESS * descent.gain / (goal + 1e-300)))
+        extra = (costs.model(Kind.WHOLE, share) - costs.model(Kind.WHOLE, least)) / costs.step
+        if not self.objective.penalty.smooth:
+            return partial(
+                self._by_working_set, share if credit == math.inf else None, descent, goal
+            )
+        if self.hessians.free:
+            if Kind.WHOLE not in kinds:
+                return self._by_conjugate_gradients
+            return partial(self._by_block, None, share) if extra <= 1 + credit else None
+
+        slopes = centred(here.gradient, self.curvature.model.means)
+        forecast = self.objective.penalty.fenchel_gaps(here.theta, slopes, 0 * self.sizes.norms)[0]
+        if forecast + descent.gain <= 0.9 * goal and (self.effort == 1 or Kind.WHOLE not in kinds):
+            return self._by_intercepts
+        rate = min(max(descent.gain / descent.last_gain, 0.02), 0.8)
+        credit += max(self.waited, math.log(forecast / (goal + 1e-300) + 1) / -math.log(rate))
+        if Kind.WHOLE in kinds and costs.model(Kind.WHOLE, least) <= credit * costs.step:
+            return partial(self._by_block, None, share) if extra <= self.waited else None
+        if credit == math.inf:
+            return self._by_conjugate_gradients
+        if self.waited.bit_count() == 1 and len(slopes) > 2 * STIFF:  # at ever longer intervals
+            squares = np.einsum("jc,jc->j", slopes[:-1], slopes[:-1])
+            squares /= np.ravel(2 * self.objective.penalty.l2)
+            stiff = np.sort(np.argpartition(squares, -STIFF)[-STIFF:])
+            squares[stiff] = 0
+            if squares.sum() <= min(goal, forecast / 100) / 2 and STIFF * slopes.shape[1] <= 4096:
+                return partial(self._by_block, stiff, 1.0)
+        return None
+
+    def _by_intercepts(self, here: Evaluation) -> Proof:
+        return prove_by_intercepts(self.objective, here, self.sizes, self.tol, self.effort)
+
+    def _by_block(self, chosen: Array | None, share: float, here: Evaluation) -> Proof:
+        is_root = self.curvature.kind is Kind.QR
+        float32 = self.hessians.float32 and self.effort == 1 and not (is_root or self.hessians.free)
+        if is_root:
+            share = min(share, self.plan.qr_share(self.curvature.costs_of(here.theta[:-1], here)))
+        proof = self._corrected(
+            here, share, lambda h: self.hessians.whole(h, chosen, is_root, float32)
+        )
+        if float32 and proof.blurred:
+            self.hessians.float32 = False
+            return self._by_block(chosen, share, here)
+        return proof
+
+    def _by_conjugate_gradients(self, here: Evaluation) -> Proof:
+        rough = self.curvature.model
+        rough = rough.rough if isinstance(rough, conjugate.Conjugate) else rough
+        return self._corrected(here, 1.0, lambda h: conjugate.on_rows(self.objective, h, rough))
+
+    def _by_working_set(
+        self, share: float | None, descent: Descent, goal: float, here: Evaluation
+    ) -> Proof:
+        if self.plan.small and here.theta.shape[1] == 1:  # a polished point needs no correction
+            gap = Certificate(self.objective, here, self.sizes).gap_by_intercept()
+            if gap <= self.tol:
+                return Proof(gap)
+        hessians, chosen = self.hessians, working_set.choose_columns(self.hessians, here)
+        costs = self.curvature.costs_of(chosen, here)
+        wanted = self.effort * PROOF_ROWS * max(len(chosen), 100) / costs.layout.n_rows
+        share = share or min(1.0, max(wanted, LOOSENESS * descent.gain / (goal + 1e-300)))
+        # A proof takes about ten times a step's sweeps, and a block serves columns that are free.
+        kind = self.plan.proximal_kind(costs, share, math.inf if hessians.free else 3 * self.effort)
+        if self.curvature.kind is Kind.QR and self.plan.qr_share(costs):
+            kind, share = Kind.QR, min(share, self.plan.qr_share(costs))
+        if kind is Kind.COLUMNS:
+            return self._corrected(
+                here, share, lambda h: working_set.Gathered(hessians, h, chosen, 1)
+            )
+        return self._corrected(here, share, lambda h: hessians.whole(h, chosen, kind is Kind.QR))
+
+    def _corrected(self, here: Evaluation, share: float, build: Callable[[Hessian], Any]) -> Proof:
+        """By a model of a share of the rows. The last correction is on whatever block serves."""
+        certificate = Certificate(self.objective, here, self.sizes)
+        hessian = _sample(certificate, share, self.hessians.columns.metric)
+        model, free = build(hessian), self.hessians.free
+        closings: list[Callable[..., float]] = []
+        if isinstance(model, Whole) and not model.float32:
+            closings.append(partial(certificate.gap_by, model))
+        if not free:
+            intercepts = cache(partial(_intercepts, self.objective, hessian))
+            closings.append(lambda exact=False: certificate.gap_by(intercepts(), exact))
+        elif not closings:
+            certificate.measure_spreads(hessian)
+            closings.append(lambda exact=False: certificate.gap_to_rounding())
+        return _correct(certificate, hessian, model, closings, self.tol)
+
+
+def _sample(certificate: Certificate, share: float, metric: Any) -> Hessian:
+    here, rows = certificate.here, certificate.objective.rows
+    position = here.source.position
+    floor = FLOOR[position.precision] * here.value / rows.layout.n_rows
+    share = share if share <= MAX_SHARE else 1.0
+    hessian = rows.hessian(Sampling(position, share, metric, scaled=False, floor=floor))
+    if position.precision is Precision.EXTENDED:
+        certificate.measure_spreads(hessian)
+    return hessian
+
+
+def _intercepts(objective: Objective, hessian: Hessian) -> Whole:
+    nothing = np.empty((0, 1))
+    gram = hessian.gram(Standardisation(NONE, nothing[:, 0], nothing[:, 0]))
+    return Whole(objective, NONE, gram, nothing, nothing)
+
+
+def _correct(
+    certificate: Certificate,
+    hessian: Hessian,
+    model: Any,
+    closings: list[Callable[..., float]],
+    tol: float,
+) -> Proof:
+    """Correct by the model's steps until one of the closings proves `tol`, or none ever will."""
+    here, gap, goal = certificate.here, math.inf, tol * certificate.here.value
+    for turn in range(ROUNDS):
+        accuracy = 1e-8
+        if isinstance(model, working_set.Gathered):  # shrinking costs in proportion to a slope
+            slope, errors = certificate.slope, 0 * certificate.errors
+            rest, shrink = certificate.penalty.fenchel_gaps(here.theta, slope, errors)
+            accuracy = min((0.05 * tol / (shrink + 1e-300)) ** 2, 0.01 * goal / (rest + 1e-300))
+            accuracy = min(max(accuracy, 1e-14), 1e-3)
+        step = model.minimise(certificate.gradient(), certificate.point, accuracy)
+        if not np.isfinite(step).all():
+            return Proof(gap, math.inf)
+        certificate.correct(hessian, step)
+        before, unexplained = gap, 0.0
+        for closing in closings:
+            gap, unexplained = min(gap, closing()), max(unexplained, certificate.unexplained)
+            if gap <= tol:
+                return Proof(gap, unexplained)
+        if not (certificate.reach < 1 and unexplained <= goal):
+            return Proof(gap, unexplained)
+        if (turn and gap > before / 2) or getattr(model, "chosen", None) is NONE:
+            break
+    return Proof(gap, unexplained, any(closing(True) <= tol for closing in closings))

@@ -1,0 +1,122 @@
+"""Quadratic models that hold the whole Hessian on some columns, as a matrix or as its root.
+
+They work with the origin moved to the middle of the rows. That separates the intercept from the
+coefficients, and takes away the largest eigenvalue of uncentred data.
+"""
+
+import math
+from functools import cached_property
+
+import numpy as np
+
+from fastlogit._kernels import active_set
+from fastlogit._kernels.centring import centred, level, uncentre
+from fastlogit._kernels.cholesky import Factor
+from fastlogit.data.requests import EPSILON, Array
+from fastlogit.solvers.objective import Objective
+
+
+class Whole:
+    """The loss's Hessian on the `chosen` columns of theta (None: all) and the intercepts.
+
+    It is given for every score, as a square in the order of a point's values or, if `is_root`, an A with A'A that square.
+    `centre` is its origin, and `means` the middle of the rows by their curvature.
+    """
+
+    def __init__(
+        self,
+        objective: Objective,
+        chosen: Array | None,
+        of_loss: Array,
+        centre: Array,
+        means: Array,
+        is_root: bool = False,
+        float32: bool = False,
+    ) -> None:
+        self.objective, self.chosen, self.of_loss = objective, chosen, of_loss
+        self.centre, self.means, self.is_root, self.float32 = centre, means, is_root, float32
+        self.penalty = objective.penalty.on(chosen)
+        self.part = slice(None) if chosen is None else np.append(chosen, -1)
+        size, k = len(centre) + 1, objective.targets.n_scores
+        if objective.scores is None:
+            matrix = of_loss.copy()
+        else:
+            present = (np.arange(0, size * k, k)[:, None] + objective.scores).ravel()
+            matrix = of_loss.take(present, 1) if is_root else of_loss[np.ix_(present, present)]
+            k = len(objective.scores)
+        ridge = np.empty((size, k))
+        ridge[:-1], ridge[-1] = self.penalty.l2, not objective.fit_intercept
+        if not objective.fit_intercept:
+            matrix[:, -k:] = 0
+            if not is_root:
+                matrix[-k:] = 0
+        if k > 1:
+            matrix = self._with_level(matrix, size, k)
+        if is_root:
+            matrix = np.vstack([matrix, np.diag(np.sqrt(ridge.ravel()))])
+        else:
+            matrix.ravel()[:: size * k + 1] += ridge.ravel()
+        self.matrix = matrix
+
+    def _with_level(self, matrix: Array, size: int, k: int) -> Array:
+        """Adding the same to every class costs no loss, and steps do not go that way unless the
+        penalty has kinks. So it gets the mean curvature, and the matrix stays well conditioned."""
+        diagonal = np.einsum("ij,ij->j", matrix, matrix) if self.is_root else matrix.diagonal()
+        mean = diagonal.reshape(size, k).sum(axis=1) / k**2
+        mean[:-1, None] *= np.logical_not(self.penalty.kinked)
+        if self.is_root:
+            return np.vstack([matrix, np.diag(np.sqrt(mean)).repeat(k, axis=1)])
+        matrix.reshape(size, k, size, k)[np.arange(size), :, np.arange(size)] += mean[:, None, None]
+        return matrix
+
+    def repenalised(self) -> "Whole":
+        """Under the objective's present penalty."""
+        parts = self.of_loss, self.centre, self.means, self.is_root, self.float32
+        return Whole(self.objective, self.chosen, *parts)
+
+    @cached_property
+    def factor(self) -> Factor:
+        return Factor(self.matrix, self.float32, self.is_root)
+
+    def minimise(self, gradient: Array, theta: Array, accuracy: float | None = None) -> Array:
+        """The step to subtract from theta. With an `accuracy`, it is as exact as may be."""
+        slope = centred(gradient[self.part], self.centre)
+        if self.penalty.smooth:
+            step = level(self.factor.solve(slope))
+        else:
+            root, exact = (
+                self.matrix if self.is_root else None,
+                self.is_root or accuracy is not None,
+            )
+            square = self.matrix if root is None else root.T @ root
+            step = active_set.minimise(square, root, slope, theta[self.part], self.penalty, exact)
+        step = uncentre(step, self.centre)
+        level(step[-1:])
+        if self.chosen is None:
+            return step
+        whole = np.zeros_like(theta)
+        whole[self.part] = step
+        return whole
+
+    def longest_step(self, slope: Array, errors: Array, face: Array, rate: float) -> float:
+        """A bound on sqrt(g' H^-1 g) on a face, for any g within each column's error of a slope.
+
+        The arrays cover this model's part of theta.
+
+        It is infinite unless the factor is known to show at least half of H in every direction,
+        when a sum in the Gram matrix is wrong by up to `rate` of its terms.
+        """
+        at = np.flatnonzero(face)
+        if len(at) == self.matrix.shape[1]:
+            factor = self.factor
+        else:
+            square = self.matrix[:, at] if self.is_root else self.matrix.take(at, 0).take(at, 1)
+            factor = Factor(square, False, self.is_root)
+        norm = math.inf if self.float32 else factor.inverse_norm()
+        blur = (8 * EPSILON) ** 2 * len(at) if self.is_root else rate * len(at)
+        if not (blur + factor.jitter) * norm * norm <= (0.08 if self.is_root else 0.5):
+            return math.inf
+        errors = errors[:, None].copy()
+        errors[:-1] += np.abs(self.centre) * errors[-1]
+        worst = (np.abs(centred(slope, self.centre)) + errors).ravel()[at] * factor.scale
+        return math.sqrt(2) * norm * math.hypot(*worst.tolist())
