@@ -4,7 +4,7 @@ from scipy.linalg import blas, lapack
 
 cimport cython
 from libc.float cimport DBL_EPSILON
-from libc.math cimport INFINITY, fabs, sqrt
+from libc.math cimport fabs, sqrt
 
 from fastlogit._kernels.arrays cimport address, empty
 
@@ -120,10 +120,9 @@ cdef class Factor:
         solve = lapack.spotrs if self.float32 else lapack.dpotrs
         return solve(self.lower, right / largest, 1)[0] * largest
 
-    def inverse_norm(self):
-        """The Frobenius norm of the inverse of `lower`: at least one over its least singular value."""
-        inverse, failed = (lapack.strtri if self.float32 else lapack.dtrtri)(self.lower, 1)
-        return INFINITY if failed else float(blas.dnrm2(inverse.ravel("F")))
+    def inverse(self):
+        """That of `lower`."""
+        return (lapack.strtri if self.float32 else lapack.dtrtri)(self.lower, 1)[0]
 
     cdef double get(self, cnp.ndarray array, fl_int at) noexcept:
         return (<float *>array.data)[at] if self.float32 else (<double *>array.data)[at]

@@ -84,6 +84,8 @@ cdef int combine_chunk(void *pointer, fl_int chunk, char *scratch) noexcept nogi
             return fault
         for c in range(k):
             sums, factor = job.out + (3 * chunk * k + c) * size, job.given[c * n + i]
+            if factor == 0:
+                continue
             if job.X.indptr == NULL:
                 reals(False).compensated_add(sums, k * size, factor, row.values, size)
                 continue

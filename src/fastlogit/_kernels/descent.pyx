@@ -24,6 +24,7 @@ cdef double SUFFICIENT = 1e-4, FLATTER = 0.9
 # the optimum, it leaves almost none.
 cdef double SLOW = 0.3
 cdef double STRETCH = 8  # the longest such step: longer ones leave too little curvature to factor
+cdef double NARROW = 0.01  # of the predicted gain: what may be left within a bracket
 cdef double SETTLED = 1e-3  # a relative fall of the objective that hardly changes the Hessian
 cdef int MAX_TRIALS = 50, MAX_IDLE = 3
 
@@ -104,6 +105,10 @@ cdef class LineSearch:
                     return False
         if self.far.t < INFINITY:
             self.t = between(self.short, self.far, noise)
+            # Rounding theta makes the slope jump, so a bracket may close with no flat point in it.
+            if (fabs(self.far.slope - self.short.slope) * (self.far.t - self.short.t)
+                    < -NARROW * self.slope and (self.best is not None or not -self.slope > noise)):
+                return False
         elif t < 100:
             self.t = min((2 if self.stretching else 4) * t,
                          self.penalty.longest(self.start.theta, self.step))

@@ -159,6 +159,30 @@ cdef class Penalty:
         if not (self.uniform and self.lower == -INFINITY and self.upper == INFINITY):
             np.clip(theta[:self.count(theta)], self.lower, self.upper, out=theta[:len(theta) - 1])
 
+    def levelled(self, gradient, theta):
+        """A gradient whose loss's part adds up to 0 over the classes, as only rounding prevents."""
+        if theta.shape[1] == 1:
+            return gradient
+        shared = gradient.mean(axis=1, keepdims=True)
+        self.add_ridge(shared, -1, theta.mean(axis=1, keepdims=True))
+        return gradient - shared
+
+    def balance(self, theta, step):
+        """Add to each column's step, in place, the number that makes the penalty at its end least.
+
+        A softmax does not see that number, so only the penalty curves along it, often by less than
+        the rounding of a Hessian. The best one is a median of the points where the penalty bends,
+        and of those where its slope between two bends would be 0 (Li and Osher, 2009).
+        """
+        cdef fl_int d = self.count(theta), k = theta.shape[1]
+        if k == 1 or np.isfinite([self.lower, self.upper]).any():
+            return
+        end, ratio = theta[:d] - step[:d], self.l1 / np.maximum(self.l2, 1e-100 * self.l1 + 1e-300)
+        turns = end.mean(axis=1, keepdims=True) + np.arange(-k, k + 1, 2) * (ratio / k)
+        turns[:, k // 2:k // 2 + 1] *= (self.l2 > 0) | (self.l1 == 0) | (k % 2 == 1)
+        shift = np.partition(np.hstack([end, turns]), k, axis=1)[:, k, None]
+        step[:d] = np.where(end == shift, theta[:d], step[:d] + shift)
+
     def violations(self, cnp.ndarray theta not None, cnp.ndarray gradient not None,
                    double slack=0):
         """For each column, how steeply the objective can fall along one of its coefficients, and

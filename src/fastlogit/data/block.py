@@ -32,7 +32,7 @@ from fastlogit.data.requests import (
     Targets,
 )
 from fastlogit.data.sample import Sample
-from fastlogit.data.sums import LongSum
+from fastlogit.data.sums import Extended
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -192,7 +192,7 @@ class Block:
                 self._keep(position, kept)
         return sums
 
-    def evaluate_extended(self, position: Position) -> tuple[float, Array, LongSum, float]:
+    def evaluate_extended(self, position: Position) -> Extended:
         shares, weights = partial(self.shares, position.targets), position.targets.weight
         return extended.evaluate(self.matrix, position.point, shares, self.row_weights(weights))
 

@@ -13,10 +13,11 @@ import numpy as np
 from fastlogit._kernels import compensated
 from fastlogit._kernels.arrays import Matrix
 from fastlogit.data.requests import EPSILON, Array
-from fastlogit.data.sums import LongSum
+from fastlogit.data.sums import Extended, LongSum
 
 SLAB = 2**19  # values in each of a slab's arrays: 4 MB
 MIN_SLAB = 256  # rows, which LAPACK needs to work in blocks
+NEAR = 1e4  # odds against a label, up to which its chi-squared distance is of use
 CLEAR = 1e3  # a margin rises only if it passes its rounding by this factor
 
 Shares = Callable[[slice], Array]
@@ -36,30 +37,50 @@ def probabilities(matrix: Matrix, point: Array) -> Array:
     return np.exp(_log_softmax(_scores(matrix, point)[0]))
 
 
-def evaluate(
-    matrix: Matrix, point: Array, shares: Shares, weights: Array
-) -> tuple[float, Array, LongSum, float]:
-    """See `Rows.evaluate_extended`."""
-    k, loss, blur = point.shape[1], 0.0, 0.0
-    curvature, gradient = np.zeros(k), LongSum(*np.zeros((3, *point.T.shape)))
-    for at, rows in slabs(matrix, k + 1):
-        (scores, sizes), y, weight = _scores(rows, point), shares(at), weights[at]
-        logs = _log_softmax(scores)
-        proba = np.exp(logs)
-        residuals = _balanced(weight * (proba - y), y.argmax(axis=0))[-k:]
-        parts = compensated.combine_rows(rows, np.ascontiguousarray(residuals))
-        gradient = reduce(add, (LongSum(*part) for part in parts), gradient)
-        loss -= float(weight @ (y * logs).sum(axis=0))
-        curvature += (proba * (1 - proba))[-k:] @ weight
-        # An error e in a score's lead over the top one adds at most p * e^2 to the divergence,
-        # where p is the most that its probability could be.
-        errors = EPSILON * np.abs(scores) + (len(point) * EPSILON) ** 2 * sizes
-        top = scores.argmax(axis=0), np.arange(len(weight))
-        errors += errors[top]
-        errors[top] = 0
-        most = np.exp(np.minimum(0, scores - scores[top] + errors))
-        blur += float(weight @ (most * errors * errors).sum(axis=0))
-    return loss, curvature, LongSum(gradient.high.T, gradient.low.T, gradient.size.T), blur
+def evaluate(matrix: Matrix, point: Array, shares: Shares, weights: Array) -> Extended:
+    k = point.shape[1]
+    sums = (_evaluate(rows, point, shares(at), weights[at]) for at, rows in slabs(matrix, k + 1))
+    return reduce(lambda left, right: Extended(*map(add, left, right)), sums)
+
+
+def _evaluate(matrix: Matrix, point: Array, y: Array, weights: Array) -> Extended:
+    k, (scores, sizes) = point.shape[1], _scores(matrix, point)
+    logs = _log_softmax(scores)
+    proba, losses = np.exp(logs), -(y * logs).sum(axis=0)
+    # An error e in a score's lead over the top one adds at most p * e^2 to the divergence, where p
+    # is the most that its probability could be.
+    errors = EPSILON * np.abs(scores) + (len(point) * EPSILON) ** 2 * sizes
+    top = scores.argmax(axis=0), np.arange(len(weights))
+    errors += errors[top]
+    errors[top] = 0
+    most = np.exp(np.minimum(0, scores - scores[top] + errors))
+    distances = ((y - proba) ** 2 / (proba + 1e-100)).sum(axis=0)
+    near = distances < NEAR
+    return Extended(
+        float(weights @ losses),
+        (proba * (1 - proba))[-k:] @ weights,
+        _combine(matrix, weights * (proba - y), y.argmax(axis=0), k),
+        float(weights @ (most * errors * errors).sum(axis=0)),
+        float(weights @ (distances * near)),
+        float(weights @ (losses * ~near)),
+    )
+
+
+def product(matrix: Matrix, weights: Array, direction: Array) -> tuple[LongSum, float, float]:
+    """What csrc/hessian.h finds: the product, its dot product with the direction, and the reach."""
+    k, total = len(weights), LongSum(*np.zeros((3, *direction.shape)))
+    square = reach = 0.0
+    for at, rows in slabs(matrix, k):
+        q, change = weights[:, at], compensated.logits(rows, direction)[0]
+        top = q.argmax(axis=0)
+        if k > 1:
+            change -= change[top, np.arange(len(top))]
+            change -= (q * change).sum(axis=0) / (q.sum(axis=0) + 1e-300)
+        change *= q > 0
+        total += _combine(rows, q * change, top, k)
+        square += float(np.vdot(q * change, change))
+        reach = max(reach, float((change if k > 1 else np.abs(change)).max()))
+    return total, square, reach
 
 
 def misfits(matrix: Matrix, directions: Array, counted: Array, resolution: float) -> Array:
@@ -102,15 +123,14 @@ def _log_softmax(scores: Array) -> Array:
     return shifted - np.log1p(others.sum(axis=0))
 
 
-def _balanced(residuals: Array, label: Array) -> Array:
-    """Make each row's add up to exactly 0, by a change to that of its label.
-
-    The others are first rounded to a grid on which their sum has no error.
-    """
-    own = label, np.arange(len(label))
-    residuals[own] = 0
-    if len(residuals) > 2:
-        coarse = np.ldexp(6.0, np.frexp(np.abs(residuals).sum(axis=0))[1]) * residuals.any(axis=0)
-        residuals = (residuals + coarse) - coarse
-    residuals[own] = -residuals.sum(axis=0)
-    return residuals
+def _combine(matrix: Matrix, factors: Array, own: Array, k: int) -> LongSum:
+    """The rows times their last k factors. Over the classes, a row's must add up to exactly 0, so
+    that of its `own` class is replaced by the others' sum, in two parts."""
+    parts, at = [factors], (own, np.arange(len(own)))
+    if len(factors) > 1:
+        factors[at], nothing = 0, np.zeros(len(own))
+        others = reduce(add, (LongSum(line, nothing, nothing) for line in factors))
+        parts += [np.zeros_like(factors)] * (k > 1)
+        parts[-1][at], factors[at] = -others.low, -others.high
+    chunks = (compensated.combine_rows(matrix, np.ascontiguousarray(part[-k:])) for part in parts)
+    return reduce(add, (LongSum(*chunk.swapaxes(1, 2)) for some in chunks for chunk in some))

@@ -19,7 +19,7 @@ from fastlogit.data.requests import (
     Standardisation,
     Targets,
 )
-from fastlogit.data.sums import LongSum, Triangle
+from fastlogit.data.sums import Extended, LongSum, Triangle
 
 
 class Hessian(Protocol):
@@ -37,6 +37,9 @@ class Hessian(Protocol):
     def product(self, directions: Array) -> tuple[Array, Array, list[float], list[float]]:
         """H v and v' H v for directions side by side. For each block, the largest share of a
         probability that one of them takes away, and the least curvature that is not 0."""
+
+    def extended_product(self, direction: Array) -> tuple[LongSum, float, list[float], list[float]]:
+        """The same for one direction, with twice the digits."""
 
     def columns(self, columns: Array) -> list[tuple[Any, Array]]:
         """For each block, some columns as CSC or in Fortran order, and the lines of weights."""
@@ -71,9 +74,8 @@ class Rows(Protocol):
     ) -> tuple[Array, Any]:
         """Sums of loss, residual and curvature for each score, and the gradients side by side."""
 
-    def evaluate_extended(self, position: Position) -> tuple[float, Array, LongSum, float]:
-        """The loss, each score's curvature, the gradient, and the most that rounding the scores
-        can have added to the divergence of their probabilities."""
+    def evaluate_extended(self, position: Position) -> Extended:
+        """A pass whose sums of products have twice the digits."""
 
     def hessian(self, sampling: Sampling) -> Hessian: ...
 

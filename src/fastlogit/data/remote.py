@@ -34,7 +34,7 @@ from fastlogit.data.requests import (
     Targets,
 )
 from fastlogit.data.sample import Sample
-from fastlogit.data.sums import LongSum, Triangle
+from fastlogit.data.sums import Extended, LongSum, Triangle
 
 T = TypeVar("T")
 Step = tuple[str, Callable[..., Any], tuple[Any, ...]]  # makes a block or a sample; named uniquely
@@ -167,6 +167,9 @@ class RemoteSample:
     def product(self, directions: Array) -> tuple[Array, Array, list[float], list[float]]:
         return self._sum(Sample.product, directions)
 
+    def extended_product(self, direction: Array) -> tuple[LongSum, float, list[float], list[float]]:
+        return self._sum(Sample.extended_product, direction)
+
     def columns(self, columns: Array) -> list[tuple[Any, Array]]:
         return self._sum(Sample.columns, columns)
 
@@ -205,7 +208,7 @@ class RemoteRows:
     ) -> tuple[Array, Any]:
         return self.sum(Block.evaluate, positions, loss, gradient)
 
-    def evaluate_extended(self, position: Position) -> tuple[float, Array, LongSum, float]:
+    def evaluate_extended(self, position: Position) -> Extended:
         return self.sum(Block.evaluate_extended, position)
 
     def hessian(self, sampling: Sampling) -> RemoteSample:

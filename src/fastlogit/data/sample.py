@@ -1,5 +1,6 @@
 """The Hessian of the loss on some of a block's rows."""
 
+from functools import cached_property
 from itertools import combinations
 from typing import Any
 
@@ -9,9 +10,9 @@ from scipy.sparse import csc_array
 from fastlogit._kernels import moments, passes
 from fastlogit._kernels.arrays import Matrix, Problems
 from fastlogit._kernels.transpose import gather_columns, gather_lines
-from fastlogit.data.extended import slabs
+from fastlogit.data import extended
 from fastlogit.data.requests import Array, Standardisation
-from fastlogit.data.sums import Triangle
+from fastlogit.data.sums import LongSum, Triangle
 
 
 class Sample:
@@ -48,7 +49,7 @@ class Sample:
         columns, centre = coordinates[:2]
         k, size = len(self.weights), len(self.weights) * (len(centre) + 1)
         triangle = Triangle(np.zeros((size, size)))
-        for at, matrix in slabs(self.matrix, size * k):
+        for at, matrix in extended.slabs(self.matrix, size * k):
             part = Sample(matrix, self.weights[:, at])
             ((X, weights),) = part.columns(np.arange(len(centre)) if columns is None else columns)
             X = np.column_stack(
@@ -79,14 +80,21 @@ class Sample:
         sums, products = passes.evaluate(
             self.matrix, problems, directions[:-1].T, directions[-1], False
         )
-        least = self.weights.min(initial=np.inf, where=self.weights > 0)
-        return products, sums[::k, 0], [float(reach.max(initial=0))], [float(least)]
+        return products, sums[::k, 0], [float(reach.max(initial=0))], [self._least]
+
+    def extended_product(self, direction: Array) -> tuple[LongSum, float, list[float], list[float]]:
+        product, square, reach = extended.product(self.matrix, self.weights, direction)
+        return product, square, [reach], [self._least]
 
     def columns(self, columns: Array) -> list[tuple[Any, Array]]:
         if not self.matrix.sparse:
             return [(gather_lines(self.matrix, columns).T, self.weights)]
         shape = self.matrix.shape[0], len(columns)
         return [(csc_array(gather_columns(self.matrix, columns), shape), self.weights)]
+
+    @cached_property
+    def _least(self) -> float:
+        return float(np.where(self.weights > 0, self.weights, np.inf).min(initial=np.inf))
 
     def _probabilities(self) -> Array:
         return self.weights / (self.weights.sum(axis=0) + 1e-300)

@@ -1,11 +1,12 @@
 """Results that blocks cannot simply add up as arrays."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg.lapack import dtpqrt
 
-from fastlogit.data.requests import Array
+from fastlogit.data.requests import EPSILON, Array
 
 
 @dataclass(frozen=True)
@@ -21,6 +22,22 @@ class LongSum:
         part = high - self.high
         error = (self.high - (high - part)) + (other.high - part)  # exactly, by Knuth's two-sum
         return LongSum(high, self.low + other.low + error, self.size + other.size)
+
+    def rounded(self, n_terms: int) -> tuple[Array, Array]:
+        """In float64, and the most that the error can be."""
+        value = self.high + self.low
+        return value, EPSILON * np.abs(value) + (n_terms * EPSILON) ** 2 * self.size
+
+
+class Extended(NamedTuple):
+    """What an extended pass finds."""
+
+    loss: float
+    curvature: Array  # the total for each score
+    gradient: LongSum
+    blur: float  # the most that rounding the scores adds to the divergence of their probabilities
+    chi_squared: float  # the labels' distance from the probabilities, on rows where it is moderate
+    other_loss: float  # of the other rows
 
 
 @dataclass(frozen=True)

@@ -20,6 +20,7 @@ import numpy as np
 from fastlogit._kernels.descent import Evaluation
 from fastlogit.data.interface import Hessian
 from fastlogit.data.requests import EPSILON, Array, Precision
+from fastlogit.data.sums import Extended, LongSum
 from fastlogit.solvers.objective import Objective
 from fastlogit.solvers.whole import Whole
 
@@ -51,8 +52,11 @@ class Certificate:
         # By Cauchy and Schwarz, as a squared residual is at most twice its weight times its loss.
         residual = n_rows * sizes.heaviest if objective.targets.soft else 2 * here.loss
         self.rounding = sizes.norms * (self.rate * math.sqrt(residual * sizes.heaviest))
-        self.errors, self.blur = here.source.errors, here.source.blur
-        if self.errors is None:
+        self.extended: Extended | None = here.source.extended
+        if self.extended:
+            self.errors, self.blur = self._rounded(self.extended.gradient)[1], self.extended.blur
+            self.errors += EPSILON * np.abs(here.gradient).max(axis=1)
+        else:
             terms = np.abs(here.theta).max(axis=1) @ sizes.norms + sizes.offset
             self.errors = self.rounding
             self.blur = sizes.heaviest / 2 * ((n_cols + 2) * EPSILON * float(terms)) ** 2
@@ -80,10 +84,14 @@ class Certificate:
         return gradient
 
     def correct(self, hessian: Hessian, step: Array) -> None:
-        product, squares, reaches, least = hessian.product(self.objective.expand(step))
-        length = math.sqrt(squares.item())
-        self.slope = self.slope - self.objective.restrict(product)
-        self.errors = self.errors + 2 * self.rate * length * self.spreads
+        if self.extended:
+            total, square, reaches, least = hessian.extended_product(self.objective.expand(step))
+            (product, errors), length = self._rounded(total), math.sqrt(square)
+        else:
+            product, squares, reaches, least = hessian.product(self.objective.expand(step))
+            product, length = self.objective.restrict(product), math.sqrt(squares.item())
+            errors = 2 * self.rate * length * self.spreads
+        self.slope, self.errors = self.slope - product, self.errors + errors
         self.moved, self.point = (
             step if self.moved is None else self.moved + step,
             self.point - step,
@@ -137,6 +145,12 @@ class Certificate:
         length = np.linalg.norm(((left + self.errors) / (self.spreads + 1e-300))[skipped[:, 0]])
         return self._gap(float(length), 0, skipped, 0, 0, False)
 
+    def _rounded(self, total: LongSum) -> tuple[Array, Array]:
+        value, errors = map(
+            self.objective.restrict, total.rounded(self.objective.rows.layout.n_rows)
+        )
+        return value, errors.max(axis=1)
+
     def _gap(
         self,
         length: float,
@@ -149,12 +163,19 @@ class Certificate:
         """Given the last correction's length and reach, and the terms of its block."""
         here, blur, reach = self.here, 0 if exact else self.blur, reach + self.reach
         self.unexplained = (self.length**2 + ridge) / 2 + kinks
-        if not (reach < 1 and length < 1e100):
+        if not (reach < 1 and length + self.length < 1e100):
             return math.inf
         errors = length * self.spreads + (0 if exact else self.errors)
         rest, shrink = self.penalty.fenchel_gaps(here.theta, self.slope, errors, skipped)
-        root = (math.sqrt(self.length**2 + ridge) + length) / math.sqrt(2 * max(0.5, 1 - reach))
-        # Shrinking q towards y by a share adds at most that share of the objective.
-        bound = (root + math.sqrt(blur)) ** 2 + rest + kinks + (shrink + 4 * EPSILON) * here.value
+        root = (math.sqrt(self.length**2 + ridge) + length) / math.sqrt(max(1, 2 * (1 - reach)))
+        # By convexity, shrinking q towards y by a share adds at most that share of the objective.
+        # But a divergence is also at most a chi-squared distance, which is of second order.
+        shrunk = shrink * here.value
+        if self.extended and shrink:
+            further = math.sqrt(2) * root + shrink * math.sqrt(self.extended.chi_squared)
+            rest_of = shrink * (here.value - here.loss + self.extended.other_loss)
+            if further**2 + rest_of < root**2 + shrunk:
+                root, shrunk = further, rest_of
+        bound = (root + math.sqrt(blur)) ** 2 + rest + kinks + shrunk + 4 * EPSILON * here.value
         minimum = here.value - math.sqrt(8 * blur * here.loss) - blur - bound
         return MARGIN * bound / minimum if minimum > 0 else math.inf

@@ -11,7 +11,8 @@ import numpy as np
 from fastlogit._kernels.descent import Evaluation
 from fastlogit._kernels.penalty import Penalty
 from fastlogit.data.interface import Rows
-from fastlogit.data.requests import EPSILON, Array, Detail, Position, Precision, Targets
+from fastlogit.data.requests import Array, Detail, Position, Precision, Targets
+from fastlogit.data.sums import Extended
 from fastlogit.solvers.passes import Steps
 
 ABSENT = -1e30  # the score, while fitting, of a class with no rows: its probability is exactly 0
@@ -25,9 +26,7 @@ class Source(NamedTuple):
 
     position: Position
     curvature: Array  # the total for each score
-    # An extended pass measures its own rounding: see `Rounding`.
-    errors: Array | None = None
-    blur: float = 0.0
+    extended: Extended | None = None
 
 
 @dataclass(slots=True)
@@ -48,21 +47,18 @@ class Objective:
 
     def evaluate(self, theta: Array) -> Steps[Evaluation]:
         position = Position(self.targets, self.point(theta), self.precision, self.detail)
-        errors, blur = None, 0.0
+        extended = None
         if self.precision is Precision.EXTENDED:
-            loss, curvature, total, blur = self.rows.evaluate_extended(position)
+            extended = self.rows.evaluate_extended(position)
+            loss, curvature, total = extended[:3]
             gradient = total.high + total.low
-            errors = (
-                EPSILON * np.abs(gradient) + (self.rows.layout.n_rows * EPSILON) ** 2 * total.size
-            )
-            errors = self.restrict(errors).max(axis=1)
         else:
             sums, gradient = yield self.rows, position
             loss, curvature = sums.item(0), sums[:, 2]
         gradient = self.restrict(gradient)
         if self.scores is not None:
             curvature = curvature[self.scores]
-        source = Source(position, curvature, errors, blur)
+        source = Source(position, curvature, extended)
         return Evaluation(theta, loss, gradient, self.penalty, NOISE[self.precision], source)
 
     def repenalise(self, here: Evaluation, penalty: Penalty) -> Evaluation:

@@ -193,7 +193,7 @@ def _correct(
         if isinstance(model, working_set.Gathered):  # shrinking costs in proportion to a slope
             slope, errors = certificate.slope, 0 * certificate.errors
             rest, shrink = certificate.penalty.fenchel_gaps(here.theta, slope, errors)
-            accuracy = min((0.05 * tol / (shrink + 1e-300)) ** 2, 0.01 * goal / (rest + 1e-300))
+            accuracy = min((0.05 * tol / (shrink + 1e-100)) ** 2, 0.01 * goal / (rest + 1e-300))
             accuracy = min(max(accuracy, 1e-14), 1e-3)
         step = model.minimise(certificate.gradient(), certificate.point, accuracy)
         if not np.isfinite(step).all():

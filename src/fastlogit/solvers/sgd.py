@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from fastlogit._kernels.penalty import Penalty
 from fastlogit._kernels.state import State
-from fastlogit.data.interface import Rows, Targets
+from fastlogit.data.interface import Rows
 from fastlogit.data.loss_table import LOG_LOSS, Loss
 from fastlogit.data.requests import Array, Epoch, Position, Precision, Targets
 from fastlogit.solvers.columns import fits_float32

@@ -8,12 +8,15 @@ import math
 from functools import cached_property
 
 import numpy as np
+from scipy.linalg import blas
 
 from fastlogit._kernels import active_set
 from fastlogit._kernels.centring import centred, level, uncentre
-from fastlogit._kernels.cholesky import Factor
+from fastlogit._kernels.cholesky import TINY, Factor
 from fastlogit.data.requests import EPSILON, Array
 from fastlogit.solvers.objective import Objective
+
+TIES = 1e-6  # of the L1 strength: the slope that damping adds as a coefficient moves by its size
 
 
 class Whole:
@@ -84,12 +87,7 @@ class Whole:
         if self.penalty.smooth:
             step = level(self.factor.solve(slope))
         else:
-            root, exact = (
-                self.matrix if self.is_root else None,
-                self.is_root or accuracy is not None,
-            )
-            square = self.matrix if root is None else root.T @ root
-            step = active_set.minimise(square, root, slope, theta[self.part], self.penalty, exact)
+            step = self._minimise_with_kinks(slope, theta[self.part], accuracy is not None)
         step = uncentre(step, self.centre)
         level(step[-1:])
         if self.chosen is None:
@@ -97,6 +95,24 @@ class Whole:
         whole = np.zeros_like(theta)
         whole[self.part] = step
         return whole
+
+    def _minimise_with_kinks(self, slope: Array, start: Array, exact: bool) -> Array:
+        square = self.matrix.T @ self.matrix if self.is_root else self.matrix.copy()
+        # Ties, as between twin columns, leave directions that nothing curves. A slight damping
+        # keeps rounding from sliding along them, while a real slope still reaches the next kink.
+        scale = np.maximum(
+            np.abs(start).max(axis=1, keepdims=True),
+            1 / np.sqrt(square.diagonal().reshape(start.shape) + TINY),
+        )
+        damping = np.zeros_like(start)
+        damping[:-1] = TIES * self.penalty.l1 / scale[:-1]
+        square.ravel()[:: start.size + 1] += damping.ravel()
+        root = np.vstack([self.matrix, np.diag(np.sqrt(damping.ravel()))]) if self.is_root else None
+        slope = self.penalty.levelled(slope, start)
+        step = active_set.minimise(square, root, slope, start, self.penalty, exact or self.is_root)
+        if not exact:
+            self.penalty.balance(start, step)
+        return step
 
     def longest_step(self, slope: Array, errors: Array, face: Array, rate: float) -> float:
         """A bound on sqrt(g' H^-1 g) on a face, for any g within each column's error of a slope.
@@ -112,11 +128,14 @@ class Whole:
         else:
             square = self.matrix[:, at] if self.is_root else self.matrix.take(at, 0).take(at, 1)
             factor = Factor(square, False, self.is_root)
-        norm = math.inf if self.float32 else factor.inverse_norm()
-        blur = (8 * EPSILON) ** 2 * len(at) if self.is_root else rate * len(at)
-        if not (blur + factor.jitter) * norm * norm <= (0.08 if self.is_root else 0.5):
+        blur = factor.jitter + len(at) * ((8 * EPSILON) ** 2 if self.is_root else rate)
+        if self.float32 or blur > factor.unexplained:
             return math.inf
-        errors = errors[:, None].copy()
-        errors[:-1] += np.abs(self.centre) * errors[-1]
-        worst = (np.abs(centred(slope, self.centre)) + errors).ravel()[at] * factor.scale
-        return math.sqrt(2) * norm * math.hypot(*worst.tolist())
+        inverse = factor.inverse()
+        squares = np.einsum("ij,ij->j", inverse, inverse)
+        if not blur * squares.sum() <= (0.08 if self.is_root else 0.5):
+            return math.inf
+        errors = np.append(errors[:-1] + np.abs(self.centre[:, 0]) * errors[-1], errors[-1])
+        known = inverse @ (centred(slope, self.centre).ravel()[at] * factor.scale)
+        unknown = np.sqrt(squares) @ (errors[at // face.shape[1]] * factor.scale)
+        return math.sqrt(2) * (blas.dnrm2(known) + float(unknown))

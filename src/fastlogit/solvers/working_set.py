@@ -8,7 +8,6 @@ import numpy as np
 from fastlogit._kernels.centring import centred, level, uncentre
 from fastlogit._kernels.coordinates import ColumnModel
 from fastlogit._kernels.descent import Evaluation
-from fastlogit._kernels.penalty import Penalty
 from fastlogit.data.gathered import stack_and_centre
 from fastlogit.data.interface import Hessian
 from fastlogit.data.requests import Array
@@ -53,6 +52,7 @@ class Gathered:
     def minimise(self, gradient: Array, theta: Array, accuracy: float | None = None) -> Array:
         """With an `accuracy`, the model's own minimum; otherwise a rough and damped one."""
         slope, start = centred(gradient[self.part], self.centre), theta[self.part]
+        slope = self.penalty.levelled(slope, start)
         ridges = np.zeros_like(start) if accuracy else self._damping(slope, start)
         ridges[:-1] += self.penalty.l2
         limits = ROUGH / self.effort**2, int(SWEEPS * self.effort)
@@ -60,7 +60,7 @@ class Gathered:
             slope, start, self.penalty, ridges, *((accuracy, PROOF_SWEEPS) if accuracy else limits)
         )
         if not accuracy:
-            balance(start[:-1], found[:-1], self.penalty)
+            self.penalty.balance(start, found)
         step = np.zeros_like(theta)
         step[self.part] = uncentre(found, self.centre)
         level(step[-1:])
@@ -77,19 +77,3 @@ class Gathered:
             sizes, sizes, self.typical
         )
         return np.repeat(ridges[:, None] / REACH, start.shape[1], axis=1)
-
-
-def balance(coef: Array, step: Array, penalty: Penalty) -> None:
-    """Add to each column's step, in place, the number that makes the penalty at its end least.
-
-    A softmax does not see that number, so only the penalty curves along it, and coordinate descent
-    is slow to find it. The best one is a median of the points where the penalty bends, and of those
-    where its slope between two bends would be 0 (Li and Osher, 2009).
-    """
-    k = coef.shape[1]
-    if k == 1 or np.isfinite([penalty.lower, penalty.upper]).any():
-        return
-    end, ratio = coef - step, np.minimum(penalty.l1 / np.maximum(penalty.l2, 1e-100), 1e200)
-    turns = end.mean(axis=1, keepdims=True) * (penalty.l2 > 0) + np.arange(-k, k + 1, 2) * ratio / k
-    shift = np.partition(np.hstack([end, turns]), k, axis=1)[:, k, None]
-    step[:] = np.where(end == shift, coef, step + shift)
