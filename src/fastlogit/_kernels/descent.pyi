@@ -18,6 +18,7 @@ class Evaluation:
     loss: float
     value: float
     noise: float
+    grain: float
     source: Any
     def __init__(
         self,
@@ -38,6 +39,7 @@ class Descent:
     gain: float
     last_gain: float
     age: int
+    means: NDArray[Any] | None
     aim: float
     enough: float
     def __init__(self, here: Evaluation, penalty: Penalty, max_iter: int) -> None: ...

@@ -33,10 +33,11 @@ cdef class Evaluation:
     """The objective at theta. `gradient` is the smooth part's: all but L1 and the bounds.
 
     It is given the loss's gradient, and changes that in place. `noise` is the share of the value
-    that may be rounding.
+    that may be rounding, and `grain` what rounding theta itself may do to it.
     """
     cdef readonly cnp.ndarray theta, gradient
     cdef readonly double loss, value, noise
+    cdef public double grain
     cdef readonly object source
 
     def __init__(self, cnp.ndarray theta not None, double loss, cnp.ndarray gradient not None,
@@ -70,7 +71,7 @@ cdef class LineSearch:
     """
     cdef Evaluation start, best
     cdef Penalty penalty
-    cdef cnp.ndarray step
+    cdef cnp.ndarray step, means
     cdef Trial short, far
     cdef double t, slope
     cdef bint eager, stretching
@@ -83,23 +84,27 @@ cdef class LineSearch:
     cdef cnp.ndarray trial(self):
         theta = cnp.PyArray_NewCopy(self.start.theta, cnp.NPY_CORDER)
         add(theta, -self.t, self.step)
+        if self.means is not None:  # the intercepts make up for the rounding of the coefficients
+            errors = theta - self.start.theta + self.t * self.step
+            theta[len(theta) - 1] -= (self.means * errors[:len(theta) - 1]).sum(axis=0)
         self.penalty.clip(theta)
         return theta
 
     cdef bint goes_on(self, Evaluation there) except -1:
         """Take the evaluation of the trial. `best` is the answer so far, or None."""
-        cdef double t = self.t, noise = self.start.noise * self.start.value
+        cdef double t = self.t, grain = self.start.grain
+        cdef double noise = self.start.noise * self.start.value + grain
         cdef Trial trial = Trial(
             t, there.value - self.start.value,
             self.penalty.l1_slope(there.theta, self.step) - dot(there.gradient, self.step))
         cdef bint fell = trial.change <= SUFFICIENT * t * self.slope and -t * self.slope > noise
         if self.stretching and not (trial.slope <= 0 and trial.change <= noise):
             return False
-        if not (fell or (trial.change <= noise and trial.slope <= -0.8 * self.slope)):
+        if not (fell or (trial.change <= noise and trial.slope <= grain - 0.8 * self.slope)):
             self.far = trial
         else:
             self.short, self.best = trial, there
-            if trial.slope >= FLATTER * self.slope:
+            if trial.slope >= FLATTER * self.slope - grain:
                 self.stretching |= self.eager and trial.slope < SLOW * self.slope
                 if not (self.stretching and t < STRETCH and self.far.t == INFINITY):
                     return False
@@ -127,6 +132,7 @@ cdef class Descent:
     cdef readonly double gain, last_gain
     cdef readonly fl_int age  # of the model, in steps
     cdef public Evaluation there
+    cdef public cnp.ndarray means  # of the columns, if their offsets may magnify rounding
     cdef public double aim, enough
     cdef Penalty penalty
     cdef object model
@@ -182,6 +188,7 @@ cdef class Descent:
                 return
             search = LineSearch(self.here, self.step, -2 * self.gain, self.penalty,
                                 self.newton and self.age == 0 and self.slow)
+            search.means = self.means
             for _ in range(MAX_TRIALS if self.gain > 0 else 0):
                 self.trial = search.trial()
                 yield Need.EVALUATION
@@ -238,7 +245,7 @@ cdef class Descent:
             along = dot(moved, change)
             if along > 0:
                 self.pairs.append((moved, change, along))
-        if there.value < here.value * (1 - here.noise / 100) or self.gain < self.least_gain / 2:
+        if there.value < here.value * (1 - here.noise / 100) - here.grain or self.gain < self.least_gain / 2:
             self.n_idle, self.least_gain = 0, self.gain
         else:
             self.n_idle += 1

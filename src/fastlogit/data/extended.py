@@ -61,6 +61,7 @@ def _evaluate(matrix: Matrix, point: Array, y: Array, weights: Array) -> Extende
         (proba * (1 - proba))[-k:] @ weights,
         _combine(matrix, weights * (proba - y), y.argmax(axis=0), k),
         float(weights @ (most * errors * errors).sum(axis=0)),
+        float(weights @ (proba * (1 - proba) * (EPSILON * sizes) ** 2).sum(axis=0)),
         float(weights @ (distances * near)),
         float(weights @ (losses * ~near)),
     )

@@ -36,6 +36,7 @@ class Extended(NamedTuple):
     curvature: Array  # the total for each score
     gradient: LongSum
     blur: float  # the most that rounding the scores adds to the divergence of their probabilities
+    grain: float  # about what rounding a point to float64 can do to the loss near its minimum
     chi_squared: float  # the labels' distance from the probabilities, on rows where it is moderate
     other_loss: float  # of the other rows
 

@@ -53,15 +53,15 @@ class Certificate:
         residual = n_rows * sizes.heaviest if objective.targets.soft else 2 * here.loss
         self.rounding = sizes.norms * (self.rate * math.sqrt(residual * sizes.heaviest))
         self.extended: Extended | None = here.source.extended
+        self.slope, self.point = here.gradient, here.theta
         if self.extended:
-            self.errors, self.blur = self._rounded(self.extended.gradient)[1], self.extended.blur
-            self.errors += EPSILON * np.abs(here.gradient).max(axis=1)
+            self.blur = self.extended.blur
+            self._round(self.extended.gradient)
         else:
             terms = np.abs(here.theta).max(axis=1) @ sizes.norms + sizes.offset
             self.errors = self.rounding
             self.blur = sizes.heaviest / 2 * ((n_cols + 2) * EPSILON * float(terms)) ** 2
         self.spreads = sizes.norms * math.sqrt(sizes.heaviest / 2)  # at least sqrt(H_jj)
-        self.slope, self.point = here.gradient, here.theta
         self.moved: Array | None = None  # the sum of the steps, which may be too small for `point`
         self.length = self.reach = (
             0.0  # the sums of the corrections' sqrt(step' H step) and reaches
@@ -86,12 +86,13 @@ class Certificate:
     def correct(self, hessian: Hessian, step: Array) -> None:
         if self.extended:
             total, square, reaches, least = hessian.extended_product(self.objective.expand(step))
-            (product, errors), length = self._rounded(total), math.sqrt(square)
+            length = math.sqrt(square)
+            self._round(self.total + LongSum(-total.high, -total.low, total.size))
         else:
             product, squares, reaches, least = hessian.product(self.objective.expand(step))
-            product, length = self.objective.restrict(product), math.sqrt(squares.item())
-            errors = 2 * self.rate * length * self.spreads
-        self.slope, self.errors = self.slope - product, self.errors + errors
+            length = math.sqrt(squares.item())
+            self.slope = self.slope - self.objective.restrict(product)
+            self.errors = self.errors + 2 * self.rate * length * self.spreads
         self.moved, self.point = (
             step if self.moved is None else self.moved + step,
             self.point - step,
@@ -107,33 +108,52 @@ class Certificate:
         left = abs(self.slope.item(-1)) + (0 if exact else self.errors.item(-1))
         left *= self.objective.fit_intercept
         curvature = self.here.source.curvature.item(0) + 1e-300
-        return self._gap(left / math.sqrt(curvature), left / curvature, None, 0, 0, exact)
+        length = min(left / math.sqrt(curvature), 1e100)
+        rest = self.penalty.fenchel_gaps(self.here.theta, self.slope, self._errors(length, exact))
+        return self._gap(length, left / curvature, rest, 0, 0, exact)
 
     def gap_by(self, block: Whole, exact: bool = False) -> float:
         """The last correction is on a block's coefficients that are off their kinks."""
         part, penalty, theta = block.part, block.penalty, self.here.theta[block.part]
-        point = self.point[part]
+        point, k = self.point[part], theta.shape[1]
         moved = np.zeros_like(point) if self.moved is None else self.moved[part].copy()
-        if point.shape[1] > 1:  # what all classes share is the penalty's alone to remove
-            moved[:-1] += point[:-1].mean(axis=1, keepdims=True) * np.logical_not(penalty.kinked)
         face, l1_slopes = penalty.face(point)
+        implied = np.zeros((len(point), 1), bool)
+        if k > 1:
+            # A column's v adds up to 0 over the classes. If the penalty is smooth, it must then
+            # remove what they share. If not, the other classes may settle the v of the last one.
+            moved[:-1] += point[:-1].mean(axis=1, keepdims=True) * np.logical_not(penalty.kinked)
+            implied[:-1] = (face[:-1].sum(axis=1, keepdims=True) >= k - 1) & penalty.kinked
+            last = implied & (np.arange(k) == face.argmin(axis=1)[:, None])
+            face &= ~last
         moved *= face
-        left = self.slope[part] + l1_slopes
-        penalty.add_ridge(left, -1, moved)
+        wanted = -l1_slopes * face  # the slope that the last correction is to leave
+        penalty.add_ridge(wanted, 1, moved)
         errors = self.errors[part] * (not exact)
         errors[-1] *= self.objective.fit_intercept
-        length = block.longest_step(left, errors, face, self.rate)
-        ridge = float(np.vdot(penalty.l2 * moved[:-1], moved[:-1]))
-        kinks = 0.0
+        length = block.longest_step(self.slope[part] - wanted, errors, face, self.rate)
+        if not length < 1e100:
+            self.unexplained = self.length**2 / 2
+            return math.inf
+        ridge, kinks = float(np.vdot(penalty.l2 * moved[:-1], moved[:-1])), 0.0
         if not penalty.smooth:  # for those that have changed sides
             kinks = float(
-                (penalty.l1 * np.abs(theta[:-1]) - (l1_slopes * theta)[:-1])[face[:-1]].sum()
+                np.vdot((penalty.l1 * np.abs(theta[:-1]) - (l1_slopes * theta)[:-1]), face[:-1])
             )
-        skipped = face
+        slope, errors, skipped = self.slope, self._errors(length, exact), face
         if block.chosen is not None:
             skipped = np.zeros(self.point.shape, bool)
             skipped[part] = face
-        return self._gap(length, length / math.sqrt(self.least), skipped, ridge, kinks, exact)
+        if implied.any():
+            l2, slope = np.append(penalty.l2 + 0 * point[:-1, :1], 0), slope.copy()
+            rest = (l2[:, None] * theta - wanted).sum(axis=1, keepdims=True)
+            slope[part] = np.where(last, rest, slope[part])
+            rounding = k * EPSILON * np.abs(wanted).max(axis=1)
+            errors[part] = np.where(
+                implied[:, 0], np.sqrt(k * l2) * length + rounding, errors[part]
+            )
+        rest = self.penalty.fenchel_gaps(self.here.theta, slope, errors, skipped)
+        return self._gap(length, length / math.sqrt(self.least), rest, ridge, kinks, exact)
 
     def gap_to_rounding(self) -> float:
         """With no factor of the free columns, their v must be 0 to the rounding of a pass."""
@@ -143,30 +163,37 @@ class Certificate:
         if np.any(left > self.rounding) or not self.spreads[skipped[:, 0]].all():
             return math.inf
         length = np.linalg.norm(((left + self.errors) / (self.spreads + 1e-300))[skipped[:, 0]])
-        return self._gap(float(length), 0, skipped, 0, 0, False)
+        errors = self._errors(float(length), False)
+        rest = self.penalty.fenchel_gaps(self.here.theta, self.slope, errors, skipped)
+        return self._gap(float(length), 0, rest, 0, 0, False)
 
-    def _rounded(self, total: LongSum) -> tuple[Array, Array]:
-        value, errors = map(
-            self.objective.restrict, total.rounded(self.objective.rows.layout.n_rows)
-        )
-        return value, errors.max(axis=1)
+    def _errors(self, length: float, exact: bool) -> Array:
+        """Those of v, after a last correction that changes it by at most sqrt(H_jj) * length."""
+        return length * self.spreads + (0 if exact else self.errors)
+
+    def _round(self, total: LongSum) -> None:
+        """v is kept with all its digits, so that its error shrinks along with it."""
+        self.total, n_rows = total, self.objective.rows.layout.n_rows
+        self.slope, errors = map(self.objective.restrict, total.rounded(n_rows))
+        self.penalty.add_ridge(self.slope, 1, self.here.theta)
+        self.errors = (errors + EPSILON * np.abs(self.slope)).max(axis=1)
 
     def _gap(
         self,
         length: float,
         reach: float,
-        skipped: Array | None,
+        others: tuple[float, float],
         ridge: float,
         kinks: float,
         exact: bool,
     ) -> float:
-        """Given the last correction's length and reach, and the terms of its block."""
+        """Given the last correction's length and reach, the Fenchel gaps of the coefficients off
+        its block, and the terms of those on it."""
         here, blur, reach = self.here, 0 if exact else self.blur, reach + self.reach
         self.unexplained = (self.length**2 + ridge) / 2 + kinks
         if not (reach < 1 and length + self.length < 1e100):
             return math.inf
-        errors = length * self.spreads + (0 if exact else self.errors)
-        rest, shrink = self.penalty.fenchel_gaps(here.theta, self.slope, errors, skipped)
+        rest, shrink = others
         root = (math.sqrt(self.length**2 + ridge) + length) / math.sqrt(max(1, 2 * (1 - reach)))
         # By convexity, shrinking q towards y by a share adds at most that share of the objective.
         # But a divergence is also at most a chi-squared distance, which is of second order.

@@ -3,6 +3,8 @@
 import math
 from collections.abc import Callable
 
+import numpy as np
+
 from fastlogit._kernels.descent import Descent, Evaluation, Need
 from fastlogit.data.requests import Array, Precision
 from fastlogit.solvers.certificate import Sizes
@@ -10,11 +12,13 @@ from fastlogit.solvers.columns import Columns
 from fastlogit.solvers.costs import Kind
 from fastlogit.solvers.curvature import Curvature
 from fastlogit.solvers.directions import find_separation
+from fastlogit.solvers.hessians import NONE
 from fastlogit.solvers.objective import Objective
 from fastlogit.solvers.passes import Steps
 from fastlogit.solvers.plan import Plan
 from fastlogit.solvers.prover import Proof, Prover
 from fastlogit.solvers.result import Result, Separation, Stop
+from fastlogit.solvers.whole import Whole
 
 POLISHED = 1e-21  # the relative gap that small problems aim for
 # A gain of g leaves each coefficient sqrt(2 g) standard errors from the optimum, so 1e-6 of one.
@@ -68,7 +72,7 @@ class Minimiser:
         self.proof, self.proven_at = Proof(math.inf), here.theta
         self.separation: Separation | None = None
         self.n_failures = self.n_strikes = 0
-        self.nearest = math.inf, math.inf
+        self.last_stall = math.inf, NONE
         descent.aim = min(self.tol / 2, POLISHED if self.plan.small else 1)
         if curvature.hessians.free:
             share = self.plan.costs.share(Kind.WHOLE)
@@ -124,16 +128,15 @@ class Minimiser:
         if self.separation or self.proof.gap <= self.tol:
             return Stop.CONVERGED
         # A row with a huge value loses its curvature by a factor of e a step, long after it has
-        # ceased to show in the objective. Only the proof then shows any progress.
-        nearness = self.proof.gap, self.proof.unexplained
-        if self.nearest != (math.inf, math.inf) or self.n_strikes:
-            nearer = any(0 < new < old / 2 for new, old in zip(nearness, self.nearest, strict=True))
-            self.n_strikes = 0 if nearer else self.n_strikes + 1
-        else:
-            self.n_strikes += nearness == self.nearest
-        if self.n_strikes >= MAX_STRIKES:
+        # ceased to show in the objective. That counts as progress, as does a better proof.
+        model, (gap, curvatures) = self.curvature.model, self.last_stall
+        self.last_stall = self.proof.gap, model.diagonal() if isinstance(model, Whole) else NONE
+        vanishing = curvatures.shape == self.last_stall[1].shape and np.any(
+            self.last_stall[1] < curvatures / 4
+        )
+        self.n_strikes = 0 if vanishing or self.proof.gap < gap / 2 else self.n_strikes + 1
+        if self.n_strikes > MAX_STRIKES:
             return Stop.UNPROVEN
-        self.nearest = min(nearness[0], self.nearest[0]), min(nearness[1], self.nearest[1])
         self.curvature.last_resort(len(descent.values))
         if objective.precision is Precision.EXTENDED:
             descent.restart(descent.here)
@@ -161,3 +164,6 @@ class Minimiser:
         self.objective.precision = max(precision, self.objective.precision)
         here = yield from self.objective.evaluate(self.descent.here.theta)
         self.descent.restart(here, keep_model)
+        if precision is Precision.EXTENDED:
+            hessians = self.curvature.hessians
+            self.descent.means = hessians.centre[hessians.varying, None]

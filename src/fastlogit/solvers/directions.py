@@ -22,6 +22,7 @@ from fastlogit.solvers.columns import mean_and_scatter
 from fastlogit.solvers.costs import Costs, Kind
 from fastlogit.solvers.curvature import SOUND_FLOAT64, Curvature
 from fastlogit.solvers.hessians import Hessians
+from fastlogit.solvers.objective import Objective
 from fastlogit.solvers.plan import MAX_ENTRIES, Plan
 from fastlogit.solvers.result import Separation
 
@@ -30,7 +31,8 @@ SUSPECT = 1e-3  # the most of its length that an aliased column can leave unexpl
 REFINEMENTS = 3  # each gains at least half of float64's digits
 MAX_PROJECTIONS = 12
 SETTLED = 30  # rows with this many times the next step's gain as curvature are not running away
-STRAY = 1e-9  # a change of score, on rows that should not move, that is only noise
+# Changes of score, on rows that should not move, that may be only noise: beside near twins, and else.
+STRAYS = 1e-4, 1e-9
 
 
 def find_aliased(hessians: Hessians, free: Array, plan: Plan) -> Array:
@@ -45,20 +47,22 @@ def find_aliased(hessians: Hessians, free: Array, plan: Plan) -> Array:
     for share, is_root in dict.fromkeys(attempts) if len(free) ** 2 <= MAX_ENTRIES else ():
         if share:
             design = rows.design(weight, share, hessians.columns.metric)
-            suspects, relations = _relations(hessians, design, free, is_root, resolution)
-            if not len(suspects):
-                return suspects
-            found = free[suspects[rows.misfits(relations, weight, resolution) == 0]]
-            if len(found) == len(suspects):
+            suspects, guesses = _relations(hessians, design, free, is_root, resolution)
+            confirmed = np.zeros(len(suspects), bool)
+            for relations in guesses:
+                if not confirmed.all():
+                    confirmed |= rows.misfits(relations, weight, resolution) == 0
+            found = free[suspects[confirmed]]
+            if confirmed.all():
                 break
     return found
 
 
 def _relations(
     hessians: Hessians, design: Hessian, free: Array, is_root: bool, resolution: float
-) -> tuple[Array, Array]:
-    """The places in `free` of columns that may be aliased, and for each a direction in the rows'
-    own columns that would then change no score."""
+) -> tuple[Array, list[Array]]:
+    """The places in `free` of columns that may be aliased, and guesses at directions in the
+    rows' own columns, one for each of them, that would then change no score."""
     objective = hessians.objective
     matrix, centre, means = hessians.gram(design, free, is_root, False)
     order = np.arange(-objective.fit_intercept, len(free))  # the intercept comes first
@@ -78,7 +82,7 @@ def _relations(
         dropped.append(j)
     suspects = order[dropped]
     if not dropped:
-        return suspects, centre
+        return suspects, []
 
     lines = np.append(objective.in_rows(free), -1)
     relations = np.zeros((objective.rows.layout.n_cols + 1, len(dropped)))
@@ -92,11 +96,12 @@ def _relations(
         slope[order] = solve_triangular(lower, half, lower=True, trans="T") * scale
         relations[lines] -= uncentre(slope, centre[:, None])
     own = relations[lines]
-    noise = resolution / 4 * (norms @ np.abs(own)) / norms[-1]
+    size, guesses = norms @ np.abs(own) / norms[-1], [relations, relations.copy()]
     spreads = np.sqrt(squares[:-1] / squares[-1])
     spreads[suspects] = 0
-    relations[lines] = _cleaned(own, means, spreads, noise)
-    return suspects, relations
+    for guess, stray in zip(guesses, (STRAYS[0], resolution / 4), strict=True):
+        guess[lines] = _cleaned(own, means, spreads, stray * size)
+    return suspects, guesses
 
 
 def find_separation(curvature: Curvature, descent: Descent) -> Separation | None:
@@ -128,18 +133,26 @@ def find_separation(curvature: Curvature, descent: Descent) -> Separation | None
                 break
             direction = direction - model().minimise(objective.restrict(product), direction, 1e-12)
             before = squares.item()
-        direction = _cleaned(direction, means, spreads, STRAY * (total > 0))
-        coef = direction[:-1]
-        if np.any((coef > 0) & (penalty.upper < np.inf) | (coef < 0) & (penalty.lower > -np.inf)):
-            continue
-        direction = objective.expand(direction)
-        if objective.scores is not None:  # a class that is left out keeps pace with another
-            absent = np.setdiff1d(np.arange(direction.shape[1]), objective.scores)
-            direction[:, absent] = direction[:, objective.scores[:1]]
-        n_lowered, raised = rows.margins(objective.targets, direction, RESOLUTION)
-        if not n_lowered and any(block.any() for block in raised):
-            return Separation(direction, np.flatnonzero(np.concatenate(raised)))
+        for stray in STRAYS:
+            if found := _checked(
+                objective, _cleaned(direction, means, spreads, stray * (total > 0))
+            ):
+                return found
     return None
+
+
+def _checked(objective: Objective, direction: Array) -> Separation | None:
+    coef, penalty = direction[:-1], objective.penalty
+    blocked = (coef > 0) & (penalty.upper < np.inf) | (coef < 0) & (penalty.lower > -np.inf)
+    if blocked.any() or not coef.any():
+        return None
+    direction = objective.expand(direction)
+    if objective.scores is not None:  # a class that is left out keeps pace with another
+        absent = np.setdiff1d(np.arange(direction.shape[1]), objective.scores)
+        direction[:, absent] = direction[:, objective.scores[:1]]
+    n_lowered, raised = objective.rows.margins(objective.targets, direction, RESOLUTION)
+    rows = np.flatnonzero(np.concatenate(raised))
+    return Separation(direction, rows) if len(rows) and not n_lowered else None
 
 
 def _unpenalised_model(curvature: Curvature, sampling: Sampling, chosen: Array) -> Any:

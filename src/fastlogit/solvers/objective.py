@@ -59,7 +59,10 @@ class Objective:
         if self.scores is not None:
             curvature = curvature[self.scores]
         source = Source(position, curvature, extended)
-        return Evaluation(theta, loss, gradient, self.penalty, NOISE[self.precision], source)
+        there = Evaluation(theta, loss, gradient, self.penalty, NOISE[self.precision], source)
+        if extended:
+            there.grain = min(extended.grain, NOISE[0] * there.value)
+        return there
 
     def repenalise(self, here: Evaluation, penalty: Penalty) -> Evaluation:
         """Change the penalty, and bring an evaluation up to date without a pass."""

@@ -72,6 +72,13 @@ class Whole:
         matrix.reshape(size, k, size, k)[np.arange(size), :, np.arange(size)] += mean[:, None, None]
         return matrix
 
+    def diagonal(self) -> Array:
+        return (
+            np.einsum("ij,ij->j", self.matrix, self.matrix)
+            if self.is_root
+            else self.matrix.diagonal()
+        )
+
     def repenalised(self) -> "Whole":
         """Under the objective's present penalty."""
         parts = self.of_loss, self.centre, self.means, self.is_root, self.float32
