@@ -21,5 +21,6 @@ class ColumnModel:
         penalty: Penalty,
         ridges: NDArray[Any],
         accuracy: float,
+        allowed: NDArray[Any],
         max_sweeps: int,
     ) -> NDArray[Any]: ...

@@ -24,9 +24,8 @@ from fastlogit._kernels.runtime cimport reals
 from fastlogit._kernels.vectors cimport add, dot
 
 cdef enum:
-    SWEEPS = 8  # between two runs of conjugate gradients
-    PRODUCTS = 30  # the most in one such run, since the kinks may have changed by then
-    HALVINGS = 8  # of that run's move, before it is given up
+    SWEEPS = 32  # that coordinate descent gets before conjugate gradients: most models need fewer
+    RETURN = 3  # and between two runs of those
 
 cdef struct Column:
     fl_int n
@@ -89,13 +88,14 @@ cdef class ColumnModel:
     """
     cdef fl_int n, m, k
     cdef const double[:, ::1] full, weights, proba, curvatures, gradient, ridges
-    cdef const double[::1] ones, values
+    cdef const double[::1] ones, values, allowed
     cdef const int64_t[::1] line, indptr
     cdef const int32_t[::1] rows
     cdef double[:, ::1] diagonal, x, step, response
     cdef double[::1] mix
     cdef Penalty penalty
-    cdef bint fit_intercept
+    cdef fl_int budget  # of sweeps and products
+    cdef bint fit_intercept, within  # whether the last sweep met no slope beyond what is allowed
 
     def __init__(self, X, filled, const double[:, ::1] full, const double[:, ::1] weights,
                  bint fit_intercept):
@@ -131,36 +131,39 @@ cdef class ColumnModel:
         return sizes.base
 
     def minimise(self, gradient, start, Penalty penalty not None, ridges, double accuracy,
-                 fl_int max_sweeps):
+                 allowed, fl_int max_sweeps):
         """The step to subtract from `start`. `ridges` add to the diagonal; L2 is left to them.
 
-        It stops when the trend says that under the share `accuracy` of the gain is left.
+        It stops when the trend says that under the share `accuracy` of the gain is left, or when
+        no column's slope is off by more than it is `allowed`.
         """
         cdef double gain, last_gain = 0, total = 0
-        cdef fl_int sweep = 0, turn = 0
+        cdef fl_int turn = 0, patience = SWEEPS if accuracy else RETURN
         cdef bint everything = True, settled
-        if not gradient.shape == start.shape == ridges.shape == (self.m + 1, self.k):
-            raise ValueError(f"Expected arrays of shape {(self.m + 1, self.k)}.")
-        penalty.count(start)
-        self.penalty, self.gradient, self.ridges = penalty, gradient, ridges
-        self.x, self.step = np.array(start), np.zeros_like(start)
+        if not gradient.shape == start.shape == ridges.shape == (len(allowed), self.k):
+            raise ValueError(f"Expected arrays of shape {(len(allowed), self.k)}.")
+        if penalty.count(start) != self.m:
+            raise ValueError(f"Expected {self.m} columns.")
+        self.penalty, self.gradient, self.ridges, self.allowed = penalty, gradient, ridges, allowed
+        self.x, self.step, self.budget = np.array(start), np.zeros_like(start), max_sweeps
         self.response, self.mix = np.zeros((self.k, self.n)), np.zeros(self.n)
         # Neighbours are often correlated, and a sweep that takes them in turn converges slowly.
         order = np.argsort(np.arange(self.m + self.fit_intercept) * 0.6180339887 % 1)
-        while sweep < max_sweeps:
-            sweep, turn = sweep + 1, turn + 1
+        cdef const int64_t[::1] columns = order.astype(np.int64)
+        while self.budget > 0:
+            turn, self.budget = turn + 1, self.budget - 1
             # Going half as far again as each minimum speeds up the slow tail.
-            gain = self.sweep(order.astype(np.int64), everything, 1.5 if turn > 3 else 1)
+            gain = self.sweep(columns, everything, 1.5 if turn > RETURN else 1)
             PyErr_CheckSignals()
             total += gain
-            settled = gain <= accuracy * accuracy * total or (
+            settled = self.within or (
                 gain < last_gain and gain * gain / (last_gain - gain) <= accuracy * total)
             if settled and everything:
                 break
             everything, last_gain = settled or turn % 4 == 0, gain
-            if turn >= SWEEPS and not settled:
-                total += self.solve_face(accuracy * total / 4)
-                sweep, turn, last_gain = sweep + PRODUCTS, SWEEPS // 2, 0
+            if turn >= patience and not settled:
+                total += self.solve_face(accuracy * total)
+                turn, patience, last_gain, everything = 0, RETURN, 0, True
         return penalty.settle(start, self.x.base, self.step.base)
 
     cdef inline Column column(self, fl_int j) noexcept nogil:
@@ -185,10 +188,11 @@ cdef class ColumnModel:
 
     cdef double sweep(self, const int64_t[::1] order, bint everything, double stretch) noexcept:
         """Returns the sum of each coefficient's curvature times its squared change."""
-        cdef double slope, curvature, change, gain = 0
+        cdef double slope, curvature, change, steepness, gain = 0
         cdef fl_int i, j, c
         cdef Column column
         cdef Term term
+        self.within = True
         with nogil:
             for i in range(order.shape[0]):
                 j = order[i]
@@ -197,8 +201,10 @@ cdef class ColumnModel:
                     if not everything and at_kink(term, self.x[j, c]):
                         continue
                     slope = self.slope(column, j, c)
-                    if violation(term, self.x[j, c], slope) == 0:
+                    steepness = violation(term, self.x[j, c], slope)
+                    if steepness == 0:
                         continue
+                    self.within &= steepness <= self.allowed[j]
                     curvature = self.curvature(column, j, c)
                     change = best_change(term, &self.x[j, c], slope, curvature / stretch)
                     self.step[j, c] -= change
@@ -233,43 +239,55 @@ cdef class ColumnModel:
         return out.base
 
     cdef double solve_face(self, double enough) except -1:
-        """Move the coefficients that are off their kinks, and return about twice the gain."""
-        face = np.flatnonzero(self.penalty.face(self.x.base)[0][:self.m + self.fit_intercept])
-        cdef const int64_t[::1] at = face.astype(np.int64)
-        cdef double[::1] pull = np.empty(len(face)), inverse = np.empty(len(face))
-        cdef double[::1] low = np.empty(len(face)), high = np.empty(len(face))
-        cdef double size, along, before, gain
-        cdef fl_int i, j, c
+        """Move the coefficients that are off their kinks, and return about twice the gain.
+
+        One that meets a kink stays there. Polak and Ribiere's directions then recover by themselves.
+        """
+        inside = self.penalty.face(self.x.base)[0][:self.m + self.fit_intercept]
+        cdef const int64_t[::1] face = np.flatnonzero(inside).astype(np.int64)
+        cdef fl_int size = face.shape[0], i, j, c, first
+        cdef double[::1] pull, inverse, low, high, move, direction, change
+        pull, inverse, low, high, move, direction = np.zeros((6, size))
+        cdef double length, room, square = 0, before, turn = 0, gain, trend = 0, total = 0
+        cdef bint within
         cdef Piece piece
-        for i in range(at.shape[0]):
-            j, c = at[i] // self.k, at[i] % self.k
+        for i in range(size):
+            j, c = face[i] // self.k, face[i] % self.k
             piece = piece_towards(self.penalty.term(j, self.m), self.x[j, c], 0)
             low[i], high[i] = piece.lower - self.x[j, c], piece.upper - self.x[j, c]
             pull[i] = -self.slope(self.column(j), j, c) - piece.slope
             inverse[i] = 1 / self.curvature(self.column(j), j, c)
-        move, residual, direction = np.zeros(len(face)), np.array(pull), np.multiply(pull, inverse)
-        size = dot(residual, direction)
-        for _ in range(PRODUCTS):
-            change = self.product(at, direction)
-            along = dot(direction, change)
-            if not along > 0:
+            square += pull[i] * inverse[i] * pull[i]
+        while self.budget > 1 and square > 0:
+            self.budget -= 1
+            for i in range(size):
+                direction[i] = pull[i] * inverse[i] + turn * direction[i] * (inverse[i] > 0)
+            change, first = self.product(face, direction), -1
+            before = dot(direction.base, change.base)
+            if not before > 0:
                 break
-            add(move, size / along, direction)
-            add(residual, -size / along, change)
-            following = residual * inverse
-            size, before = dot(residual, following), size
-            if size + before * before / along <= enough:
+            length = dot(direction.base, pull.base) / before
+            for i in range(size):
+                room = (high[i] if length * direction[i] > 0 else low[i]) - move[i]
+                if fabs(room) < fabs(length * direction[i]):
+                    length, first = room / direction[i], i
+            gain = length * (2 * dot(direction.base, pull.base) - length * before)
+            if first >= 0:
+                room = high[first] if length * direction[first] > 0 else low[first]
+                move[first], inverse[first], direction[first] = room, 0, 0
+            before, square, turn, within = square, 0, 0, True
+            for i in range(size):
+                move[i] += length * direction[i]
+                pull[i] -= length * change[i]
+                square += pull[i] * inverse[i] * pull[i]
+                turn -= pull[i] * inverse[i] * length * change[i]
+                within &= inverse[i] == 0 or fabs(pull[i]) <= self.allowed[face[i] // self.k] / 2
+            turn, total, trend = max(0, turn / before), total + gain, 0.8 * trend + gain
+            if within or 4 * (trend + square) <= enough:
                 break
-            add(following, size / before, direction)
-            direction = following
-        for _ in range(HALVINGS):
-            change = np.clip(move, low, high)
-            gain = 2 * dot(change, pull.base) - dot(change, self.product(at, change))
-            if gain > 0:
-                self.apply(at, change)
-                return gain
-            move /= 4
-        return 0
+            PyErr_CheckSignals()
+        self.apply(face, move)
+        return total
 
     cdef apply(self, const int64_t[::1] face, const double[::1] move):
         cdef fl_int i, j, c

@@ -26,6 +26,7 @@ cdef double SLOW = 0.3
 cdef double STRETCH = 8  # the longest such step: longer ones leave too little curvature to factor
 cdef double NARROW = 0.01  # of the predicted gain: what may be left within a bracket
 cdef double SETTLED = 1e-3  # a relative fall of the objective that hardly changes the Hessian
+cdef double FAR = 5e-6  # a relative gain below which no step is wild
 cdef int MAX_TRIALS = 50, MAX_IDLE = 3
 
 
@@ -130,9 +131,11 @@ cdef class Descent:
     cdef readonly cnp.ndarray trial, step
     cdef readonly list values
     cdef readonly double gain, last_gain
+    cdef readonly bint slow  # the last gain fell little, though the objective has all but settled
     cdef readonly fl_int age  # of the model, in steps
     cdef public Evaluation there
     cdef public cnp.ndarray means  # of the columns, if their offsets may magnify rounding
+    cdef public object temper  # may give a safer form of a step, while the optimum is far
     cdef public double aim, enough
     cdef Penalty penalty
     cdef object model
@@ -165,11 +168,6 @@ cdef class Descent:
         if not keep_model:
             self.model = None
 
-    @property
-    def slow(self):
-        """Whether gains fall slowly, though the objective has all but settled."""
-        return SLOW * self.last_gain < self.gain < SETTLED * self.here.value
-
     def run(self):
         """Yield needs, until `max_iter` steps have been taken."""
         cdef LineSearch search
@@ -178,6 +176,9 @@ cdef class Descent:
             if self.is_due():
                 yield Need.MODEL
             self.propose()
+            if self.temper is not None and self.gain > FAR * self.here.value:
+                self.try_tempering()
+            self.slow = SLOW * self.last_gain < self.gain < SETTLED * self.here.value
             if not asked and (self.gain <= self.aim * self.here.value
                               or SLOW * self.last_gain < self.gain <= self.enough):
                 asked = True
@@ -236,6 +237,12 @@ cdef class Descent:
             product = add(step, shares.pop() - product / pairs[i][2], pairs[i][0],
                           pairs[i + 1][1] if i + 1 < n else gradient)
         self.step, self.gain = step, product / 2
+
+    cdef try_tempering(self):
+        step = self.temper(self.step)
+        cdef double gain = dot(step, self.here.gradient) / 2
+        if gain > self.gain / 10:
+            self.step, self.gain = step, gain
 
     cdef advance(self, Evaluation there):
         cdef Evaluation here = self.here

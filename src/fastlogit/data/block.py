@@ -267,7 +267,10 @@ class Block:
             return self
         run = max(1, min(RUN, n_rows // step // MIN_RUNS))
         positions = (np.arange(0, n_rows, run * step)[:, None] + np.arange(run)).ravel()
-        return self.subset(positions[positions < n_rows])
+        rows = self.subset(positions := positions[positions < n_rows])
+        if self._norms is not None:
+            rows._norms = self._norms[0], self._norms[1][positions]
+        return rows
 
     def with_weight(self, weight: int) -> "Block":
         weights = self.visited(self.weights[weight])

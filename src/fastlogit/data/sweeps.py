@@ -45,11 +45,9 @@ def _sweep_in_windows(block: Block, duals: Sequence[Dual], rng: np.random.Genera
     return list(totals)
 
 
-def mean_square(block: Block) -> float:
-    """About the mean squared norm of a sparse row."""
-    values = block.X.data[:: len(block.X.data) // 4096 + 1].astype(np.float64)
-    with np.errstate(all="ignore"):
-        return float(values @ values) / max(1, len(values)) * block.X.nnz / block.X.shape[0]
+def centre_for(block: Block, means: Array) -> Array | None:
+    """What a sweep takes from each row: nothing, if that would fill it in."""
+    return None if block.layout.sparse else means
 
 
 def logits_towards(block: Block, targets: Targets, point: Array, share: float) -> Array:

@@ -58,7 +58,9 @@ class Certificate:
             self.blur = self.extended.blur
             self._round(self.extended.gradient)
         else:
-            terms = np.abs(here.theta).max(axis=1) @ sizes.norms + sizes.offset
+            terms = (
+                np.sqrt(np.einsum("jc,jc->j", here.theta, here.theta)) @ sizes.norms + sizes.offset
+            )
             self.errors = self.rounding
             self.blur = sizes.heaviest / 2 * ((n_cols + 2) * EPSILON * float(terms)) ** 2
         self.spreads = sizes.norms * math.sqrt(sizes.heaviest / 2)  # at least sqrt(H_jj)

@@ -6,6 +6,7 @@ would have paid for it, so it never loses much to the right choice.
 
 import math
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from fastlogit._kernels.descent import Descent, Evaluation
@@ -16,7 +17,7 @@ from fastlogit.solvers.costs import MAX_SHARE, Costs, Kind
 from fastlogit.solvers.hessians import Hessians
 from fastlogit.solvers.objective import Objective
 from fastlogit.solvers.plan import Plan
-from fastlogit.solvers.preconditioners import by_score
+from fastlogit.solvers.preconditioners import by_score, temper_classes
 from fastlogit.solvers.whole import Whole
 
 # The share of a column's curvature that the others must leave unexplained, for a Cholesky factor
@@ -99,6 +100,12 @@ class Curvature:
             self.model = by_score(self.hessians, self.kind, here, position, share, rough)
             if self.kind is Kind.CLASS_SAMPLED:
                 self.model = conjugate.class_sampled(self.hessians, position, self.model)
+        descent.temper = None
+        if self.kind < Kind.WHOLE and here.theta.shape[1] > 1:
+            columns, varying = self.hessians.columns, self.hessians.varying
+            descent.temper = partial(
+                temper_classes, columns.mean[varying], columns.variance[varying]
+            )
         self._offer(descent, share)
 
     def _offer(self, descent: Descent, share: float) -> None:
@@ -142,17 +149,21 @@ class Curvature:
         if descent.slow:
             self.effort = min(2 * self.effort, MAX_EFFORT)
         chosen = working_set.choose_columns(self.hessians, here)
-        costs, share = self.costs_of(chosen, here), self._proximal_share(here, len(chosen))
+        costs, share = self.costs_of(chosen, here), self.proximal_share(here, len(chosen))
         qr_share = self.plan.qr_share(costs)
         due = n_steps >= NEWTON_STEPS + costs.model(Kind.QR, share) / self.costs.step
         if qr_share and (self.kind is Kind.QR or due):
             self.kind, share = Kind.QR, min(share, qr_share)
         else:
             self.kind = self.plan.proximal_kind(costs, share, self.effort)
+        if self.kind is Kind.WHOLE:
+            share = max(share, costs.share(Kind.WHOLE, self.effort))
         metric = self.hessians.columns.metric
         sample = objective.rows.hessian(Sampling(here.source.position, share, metric))
         if self.kind is Kind.COLUMNS:
-            self.model = working_set.Gathered(self.hessians, sample, chosen, self.effort)
+            self.model = working_set.Gathered(
+                self.hessians, sample, chosen, self.effort, descent.aim, here.value
+            )
         else:
             self.model = self.hessians.whole(sample, chosen, self.kind is Kind.QR)
         descent.use(self.model, 0, 1, 0, True)
@@ -160,7 +171,8 @@ class Curvature:
     def costs_of(self, chosen: Any, here: Evaluation) -> Costs:
         return Costs(self.objective.rows.layout, max(1, len(chosen)), here.theta.shape[1])
 
-    def _proximal_share(self, here: Evaluation, n_columns: int) -> float:
+    def proximal_share(self, here: Evaluation, n_columns: int) -> float:
+        """The rows that make a fair model of a working set."""
         rows, n_rows = self.objective.rows, self.objective.rows.layout.n_rows
         n_used = max(n_columns, int((here.theta != 0).sum()))
         wanted = self.effort * max(ROWS_EACH * n_used, MIN_ROWS)

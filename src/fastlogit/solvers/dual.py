@@ -40,22 +40,20 @@ class Method(Enum):
 
 def ascend(
     objective: Objective,
-    columns: Columns | None,
+    columns: Columns,
     intercept: Array,
     start: Array | None,
-    heaviest: float,
+    sizes: Sizes,
     limits: tuple[float, int],
     report: Callable[[], object],
 ) -> Steps[Result]:
-    """`columns` are given for dense rows, which are then centred. `limits` are tol and max_iter."""
+    """`limits` are tol and max_iter."""
     rows: Any = objective.rows
     (tol, max_iter), l2, k = limits, objective.penalty.l2, objective.targets.n_scores
     n_rows, n_cols = rows.layout[:2]
-    if columns is None:
-        centre, mean_square = None, sweeps.mean_square(rows)
-    else:
-        centre = columns.mean * objective.fit_intercept
-        mean_square = float(np.sum(columns.variance + (columns.mean - centre) ** 2))
+    centre = sweeps.centre_for(rows, columns.mean * objective.fit_intercept)
+    offsets = columns.mean if centre is None else columns.mean - centre
+    mean_square = float(columns.variance.sum() + offsets @ offsets)
     dual = Dual(
         objective.targets,
         l2,
@@ -82,9 +80,7 @@ def ascend(
         gap = abs(gaps[-1] * (gaps[-1] / gaps[-2] if len(gaps) > 1 and gaps[-2] else 1))
         if gap <= aim:
             here = yield from objective.evaluate(_point(dual))
-            norms = np.full(n_cols + 1, math.sqrt(n_rows))
-            norms[:-1] = math.sqrt(dual.norms.sum()) if columns is None else columns.norms
-            proof = prove_by_intercepts(objective, here, Sizes(norms, heaviest), tol, effort)
+            proof = prove_by_intercepts(objective, here, sizes, tol, effort)
             values[-1] = here.value
             if proof.gap <= tol:
                 return Result(here.theta, Stop.CONVERGED, values, proof.gap, None, tuple(Method))

@@ -89,22 +89,19 @@ class Solver:
             [] if start is None else [start],
             Result(null.intercepts, Stop.ITERATIONS, []),
         )
-        n_present = np.count_nonzero(totals)
+        n_present, columns = np.count_nonzero(totals), self._moments.of_all  # this checks X
+        sizes = Sizes(np.append(columns.norms, math.sqrt(layout.n_rows)), heaviest)
         if n_present == len(totals) and self.planner(shape).dual:
+            warm = None if start is None else self._as_start(objective, start)
+            limits = self.tol, self.max_iter
             first = yield from dual.ascend(
-                objective,
-                None if layout.sparse else self._moments.of_all,
-                null.intercepts,
-                None if start is None else self._as_start(objective, start),
-                heaviest,
-                (self.tol, self.max_iter),
-                self.report,
+                objective, columns, null.intercepts, warm, sizes, limits, self.report
             )
             if first.stop is Stop.CONVERGED:
                 return first, None
             starts += [first.theta] if np.isfinite(first.theta).all() else []
 
-        columns = self._moments.of_weighted(targets.weight)  # this checks X, for any labels
+        columns = self._moments.of_weighted(targets.weight)
         if n_present == 1:
             point = np.zeros((layout.n_cols + 1, targets.n_scores))
             return Result(point, Stop.CONVERGED, [null.value], 0.0), None

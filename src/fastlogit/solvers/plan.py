@@ -55,7 +55,7 @@ class Plan(NamedTuple):
         """For a working set. `effort` grows while coordinate descent converges slowly."""
         if Kind.WHOLE not in self.kinds or ((costs.d + 1) * costs.k) ** 2 > MAX_ENTRIES:
             return Kind.COLUMNS
-        sweeps = 5 * CALL + SWEEPS * effort**2 * costs.sweep(share)
+        sweeps = 5 * CALL + SWEEPS * effort * costs.sweep(share)
         cheaper = Kind.COLUMNS in self.kinds and sweeps < costs.model(Kind.WHOLE, share)
         return Kind.COLUMNS if cheaper else Kind.WHOLE
 

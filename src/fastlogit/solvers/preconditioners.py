@@ -110,3 +110,14 @@ def _block(
         return _block(hessians, sampling, chosen, n_scores)
     np.fill_diagonal(scatter, diagonal + ridge)
     return means, diagonal, Factor(scatter, hessians.float32)
+
+
+def temper_classes(means: Array, variances: Array, step: Array) -> Array:
+    """Shorten the step of any class whose scores would move over twice as far as is typical.
+
+    A rare class can lose nearly all its curvature, and would then hold the line search back.
+    """
+    coef = step[:-1]
+    sizes = np.sqrt((means @ coef + step[-1]) ** 2 + np.einsum("j,jc,jc->c", variances, coef, coef))
+    limit = max(1, 2 * np.sort(sizes)[len(sizes) // 2])
+    return level(step * (limit / np.maximum(sizes, limit))) if sizes.max() > limit else step

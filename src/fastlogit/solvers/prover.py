@@ -16,7 +16,7 @@ from fastlogit.data.interface import Hessian
 from fastlogit.data.requests import Array, Precision, Sampling, Standardisation
 from fastlogit.solvers import conjugate, working_set
 from fastlogit.solvers.certificate import Certificate, Sizes
-from fastlogit.solvers.costs import MAX_SHARE, Kind
+from fastlogit.solvers.costs import MAX_SHARE, Costs, Kind
 from fastlogit.solvers.curvature import Curvature
 from fastlogit.solvers.hessians import NONE
 from fastlogit.solvers.objective import Objective
@@ -26,10 +26,11 @@ from fastlogit.solvers.whole import Whole
 # correction's reach is its length over the root of the least curvature. For each precision:
 FLOOR = 0.0, 1e-7, 1e-20
 ROUNDS = 4  # of correction, each of which takes out most of what the last one left
-LOOSENESS = 1.5  # a share s of the rows proves about this many times the true gap, over s
-INTERCEPT_ROWS = 2048  # that correct the intercepts, or this many for 32 classes
-STIFF = 128  # columns whose slopes are corrected, where the whole Hessian is out of reach
-PROOF_ROWS = 30  # for each coefficient of a working set that is corrected by coordinate descent
+ACCURACY = 1e-8  # the share of its gain that an iterative correction may leave
+LOOSENESS = 0.9  # a share s of the rows proves about this many times the true gap, over s
+INTERCEPT_ROWS, CLASS_ROWS = 2048, 16  # that correct the intercepts: in all, and for each class
+STIFF = 600  # coefficients whose slopes are corrected, where the whole Hessian is out of reach
+STIFF_MARGIN = 1.5  # by which correcting them may raise the terms of the others
 
 
 class Proof(NamedTuple):
@@ -48,7 +49,7 @@ def prove_by_intercepts(
         if gap <= tol or not objective.fit_intercept:
             return Proof(gap, 0, tol < gap and certificate.gap_by_intercept(True) <= tol)
     gain = float(np.sum(here.gradient[-1] ** 2 / (here.source.curvature + 1e-300))) / 2
-    share = INTERCEPT_ROWS * max(1, n_scores / 32) / objective.rows.layout.n_rows
+    share = max(INTERCEPT_ROWS, CLASS_ROWS * n_scores) / objective.rows.layout.n_rows
     share = effort * max(share, 10 * gain / (tol * here.value + 1e-300))
     hessian = _sample(certificate, share, None)
     block = _intercepts(objective, hessian)
@@ -70,38 +71,64 @@ class Prover:
 
         It may cost `credit` steps more than those.
         """
-        costs, kinds, here = self.plan.costs, self.plan.kinds, descent.here
         self.waited += 1
-        least = 1.0 if credit == math.inf else costs.share(Kind.WHOLE, self.effort)
-        share = min(1.0, max(least, LOOSENESS * descent.gain / (goal + 1e-300)))
-        extra = (costs.model(Kind.WHOLE, share) - costs.model(Kind.WHOLE, least)) / costs.step
+        here, goal, credit = descent.here, goal + 1e-300, credit + self.waited
         if not self.objective.penalty.smooth:
-            return partial(
-                self._by_working_set, share if credit == math.inf else None, descent, goal
-            )
+            return self._choose_working_set(descent, goal, credit)
+        whole = Kind.WHOLE in self.plan.kinds
+        if self.hessians.free and not whole:
+            return self._by_conjugate_gradients
+        share = self._share(self.plan.costs, descent.gain / goal, credit)
         if self.hessians.free:
-            if Kind.WHOLE not in kinds:
-                return self._by_conjugate_gradients
-            return partial(self._by_block, None, share) if extra <= 1 + credit else None
+            return partial(self._by_block, None, share) if share else None
 
         slopes = centred(here.gradient, self.curvature.model.means)
-        forecast = self.objective.penalty.fenchel_gaps(here.theta, slopes, 0 * self.sizes.norms)[0]
-        if forecast + descent.gain <= 0.9 * goal and (self.effort == 1 or Kind.WHOLE not in kinds):
+        squares = np.einsum("jc,jc->j", slopes[:-1], slopes[:-1])
+        squares /= np.ravel(2 * self.objective.penalty.l2)  # each column's part of the plain bound
+        forecast = float(squares.sum()) + descent.gain
+        if forecast <= 0.9 * goal and (self.effort == 1 or not whole):
             return self._by_intercepts
         rate = min(max(descent.gain / descent.last_gain, 0.02), 0.8)
-        credit += max(self.waited, math.log(forecast / (goal + 1e-300) + 1) / -math.log(rate))
-        if Kind.WHOLE in kinds and costs.model(Kind.WHOLE, least) <= credit * costs.step:
-            return partial(self._by_block, None, share) if extra <= self.waited else None
+        credit = max(credit, math.log(forecast / goal + 1) / -math.log(rate))
+        budget = credit * self.plan.costs.step
+        if whole and self.plan.costs.model(Kind.WHOLE, share) <= budget:
+            return partial(self._by_block, None, share) if share else None
         if credit == math.inf:
             return self._by_conjugate_gradients
-        if self.waited.bit_count() == 1 and len(slopes) > 2 * STIFF:  # at ever longer intervals
-            squares = np.einsum("jc,jc->j", slopes[:-1], slopes[:-1])
-            squares /= np.ravel(2 * self.objective.penalty.l2)
-            stiff = np.sort(np.argpartition(squares, -STIFF)[-STIFF:])
+        if 0 < (size := STIFF // slopes.shape[1]) < len(squares) / 2:
+            stiff = np.sort(np.argpartition(squares, -size)[-size:])
+            costs = self.curvature.costs_of(stiff, here)
             squares[stiff] = 0
-            if squares.sum() <= min(goal, forecast / 100) / 2 and STIFF * slopes.shape[1] <= 4096:
-                return partial(self._by_block, stiff, 1.0)
+            if (room := goal - STIFF_MARGIN * self.effort * squares.sum()) > 0:
+                share = self._share(costs, descent.gain / room, self.waited)
+                if share and costs.model(Kind.WHOLE, share) <= budget:
+                    return partial(self._by_block, stiff, share)
         return None
+
+    def _share(self, costs: Costs, ratio: float, credit: float) -> float:
+        """Enough rows for a gain that is this ratio of the goal; 0 if they cost too much yet."""
+        if credit == math.inf:
+            return 1.0
+        least = costs.share(Kind.WHOLE, self.effort)
+        share = min(1.0, max(least, LOOSENESS * ratio))
+        extra = costs.model(Kind.WHOLE, share) - costs.model(Kind.WHOLE, least)
+        return share if extra <= credit * costs.step else 0.0
+
+    def _choose_working_set(
+        self, descent: Descent, goal: float, credit: float
+    ) -> Callable[[Evaluation], Proof] | None:
+        chosen = working_set.choose_columns(self.hessians, descent.here)
+        costs, plan = self.curvature.costs_of(chosen, descent.here), self.plan
+        if not (share := self._share(costs, descent.gain / goal, credit)):
+            return None
+        # Coordinate descent takes several times a step's sweeps here, and proves no free column.
+        kind = plan.proximal_kind(costs, share, math.inf if self.hessians.free else 3 * self.effort)
+        if kind is Kind.COLUMNS and self.effort == 1:
+            fair = self.curvature.proximal_share(descent.here, len(chosen))
+            share = min(share, max(fair, LOOSENESS * descent.gain / goal))
+        if self.curvature.kind is Kind.QR and plan.qr_share(costs):
+            kind, share = Kind.QR, min(share, plan.qr_share(costs))
+        return partial(self._by_working_set, kind, chosen, share)
 
     def _by_intercepts(self, here: Evaluation) -> Proof:
         return prove_by_intercepts(self.objective, here, self.sizes, self.tol, self.effort)
@@ -124,24 +151,17 @@ class Prover:
         rough = rough.rough if isinstance(rough, conjugate.Conjugate) else rough
         return self._corrected(here, 1.0, lambda h: conjugate.on_rows(self.objective, h, rough))
 
-    def _by_working_set(
-        self, share: float | None, descent: Descent, goal: float, here: Evaluation
-    ) -> Proof:
+    def _by_working_set(self, kind: Kind, chosen: Array, share: float, here: Evaluation) -> Proof:
         if self.plan.small and here.theta.shape[1] == 1:  # a polished point needs no correction
             gap = Certificate(self.objective, here, self.sizes).gap_by_intercept()
             if gap <= self.tol:
                 return Proof(gap)
-        hessians, chosen = self.hessians, working_set.choose_columns(self.hessians, here)
-        costs = self.curvature.costs_of(chosen, here)
-        wanted = self.effort * PROOF_ROWS * max(len(chosen), 100) / costs.layout.n_rows
-        share = share or min(1.0, max(wanted, LOOSENESS * descent.gain / (goal + 1e-300)))
-        # A proof takes about ten times a step's sweeps, and a block serves columns that are free.
-        kind = self.plan.proximal_kind(costs, share, math.inf if hessians.free else 3 * self.effort)
-        if self.curvature.kind is Kind.QR and self.plan.qr_share(costs):
-            kind, share = Kind.QR, min(share, self.plan.qr_share(costs))
+        hessians = self.hessians
         if kind is Kind.COLUMNS:
             return self._corrected(
-                here, share, lambda h: working_set.Gathered(hessians, h, chosen, 1)
+                here,
+                share,
+                lambda h: working_set.Gathered(hessians, h, chosen, 1, self.tol, here.value),
             )
         return self._corrected(here, share, lambda h: hessians.whole(h, chosen, kind is Kind.QR))
 
@@ -189,13 +209,7 @@ def _correct(
     """Correct by the model's steps until one of the closings proves `tol`, or none ever will."""
     here, gap, goal = certificate.here, math.inf, tol * certificate.here.value
     for turn in range(ROUNDS):
-        accuracy = 1e-8
-        if isinstance(model, working_set.Gathered):  # shrinking costs in proportion to a slope
-            slope, errors = certificate.slope, 0 * certificate.errors
-            rest, shrink = certificate.penalty.fenchel_gaps(here.theta, slope, errors)
-            accuracy = min((0.05 * tol / (shrink + 1e-100)) ** 2, 0.01 * goal / (rest + 1e-300))
-            accuracy = min(max(accuracy, 1e-14), 1e-3)
-        step = model.minimise(certificate.gradient(), certificate.point, accuracy)
+        step = model.minimise(certificate.gradient(), certificate.point, ACCURACY)
         if not np.isfinite(step).all():
             return Proof(gap, math.inf)
         certificate.correct(hessian, step)

@@ -34,9 +34,20 @@ def choose_columns(hessians: Hessians, here: Evaluation) -> Array:
 
 
 class Gathered:
-    """A model that holds the chosen columns of some rows, and is solved by coordinate descent."""
+    """A model that holds the chosen columns of some rows, and is solved by coordinate descent.
 
-    def __init__(self, hessians: Hessians, hessian: Hessian, chosen: Array, effort: float) -> None:
+    `value` is the objective, of which the share `tol` is too little to solve for.
+    """
+
+    def __init__(
+        self,
+        hessians: Hessians,
+        hessian: Hessian,
+        chosen: Array,
+        effort: float,
+        tol: float,
+        value: float,
+    ) -> None:
         objective, self.effort = hessians.objective, effort
         columns = chosen if objective.columns is None else objective.columns[chosen]
         parts, lines = zip(*hessian.columns(columns), strict=True)
@@ -47,7 +58,17 @@ class Gathered:
         self.model = ColumnModel(*sample, np.ascontiguousarray(weights), objective.fit_intercept)
         self.part, self.centre = np.append(chosen, -1), means[:, None]
         self.penalty = objective.penalty.on(chosen)
-        self.typical = np.append(np.sqrt(hessians.squares[columns]), 1)
+        # A slope that is off by this adds about half of `tol` to a certificate, over all columns.
+        l1, l2 = (
+            np.ravel(part) * np.ones(len(chosen)) for part in (self.penalty.l1, self.penalty.l2)
+        )
+        allowed = np.maximum(tol / 3 * l1, np.sqrt(tol * value * l2 / (len(weights) * len(l2) + 1)))
+        self.allowed = np.append(
+            allowed, allowed.min(initial=tol) / (1 + np.abs(means).max(initial=0))
+        )
+        self.typical = np.append(
+            np.sqrt(hessians.squares[columns] / (hessians.columns.stored[columns] + 1e-300)), 1
+        )
 
     def minimise(self, gradient: Array, theta: Array, accuracy: float | None = None) -> Array:
         """With an `accuracy`, the model's own minimum; otherwise a rough and damped one."""
@@ -55,9 +76,9 @@ class Gathered:
         slope = self.penalty.levelled(slope, start)
         ridges = np.zeros_like(start) if accuracy else self._damping(slope, start)
         ridges[:-1] += self.penalty.l2
-        limits = ROUGH / self.effort**2, int(SWEEPS * self.effort)
+        limits = (0, PROOF_SWEEPS) if accuracy else (ROUGH / self.effort**2, SWEEPS * self.effort)
         found = self.model.minimise(
-            slope, start, self.penalty, ridges, *((accuracy, PROOF_SWEEPS) if accuracy else limits)
+            slope, start, self.penalty, ridges, limits[0], self.allowed, int(limits[1])
         )
         if not accuracy:
             self.penalty.balance(start, found)
