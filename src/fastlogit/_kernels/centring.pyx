@@ -4,7 +4,7 @@
 """
 cimport numpy as cnp
 
-from fastlogit._kernels.arrays cimport address
+from fastlogit._kernels.arrays cimport address, empty
 from fastlogit._kernels.core cimport fl_int
 from fastlogit._kernels.runtime cimport reals
 
@@ -70,3 +70,32 @@ def level(cnp.ndarray step not None):
         for c in range(k):
             move.coef[j * k + c] -= mean
     return step
+
+
+def middle(const double[:, :] matrix not None, const double[::1] centre not None, bint is_root,
+           bint fit_intercept):
+    """The columns' means by curvature, from a Gram matrix about a centre or its triangular root.
+
+    Also returns the share of each column's squares that is due to the centre, and the largest.
+    """
+    cdef fl_int m = centre.shape[0], size = matrix.shape[1], k = size // (m + 1), i, j, c
+    cdef cnp.ndarray means = empty(m, 1, cnp.NPY_DOUBLE), shares = empty(m, 1, cnp.NPY_DOUBLE)
+    cdef double total = 0, edge, squares, worst = 0
+    if not (is_root or matrix.shape[0] == size):
+        raise ValueError("Expected a square matrix.")
+    for j in range(m, -1, -1):
+        edge = squares = 1e-280
+        for c in range(k):
+            if not is_root:
+                edge += matrix[m * k + c, j * k + c]
+                squares += matrix[j * k + c, j * k + c]
+            for i in range(min(matrix.shape[0], j * k + c + 1) if is_root else 0):
+                edge += matrix[i, j * k + c] * matrix[i, m * k + c]
+                squares += matrix[i, j * k + c] * matrix[i, j * k + c]
+        if j == m:
+            total = squares
+            continue
+        (<double *>means.data)[j] = centre[j] + edge / total * fit_intercept
+        (<double *>shares.data)[j] = edge / total * edge / squares * fit_intercept
+        worst = max(worst, (<double *>shares.data)[j])
+    return means, shares, worst

@@ -19,7 +19,9 @@ class Evaluation:
     value: float
     noise: float
     grain: float
-    source: Any
+    position: Any
+    curvature: NDArray[Any]
+    extended: Any
     def __init__(
         self,
         theta: NDArray[Any],
@@ -27,7 +29,6 @@ class Evaluation:
         gradient: NDArray[Any],
         penalty: Penalty,
         noise: float,
-        source: Any,
     ) -> None: ...
 
 class Descent:

@@ -39,12 +39,12 @@ cdef class Evaluation:
     cdef readonly cnp.ndarray theta, gradient
     cdef readonly double loss, value, noise
     cdef public double grain
-    cdef readonly object source
+    cdef public object position, curvature, extended  # the rest of its pass, for models and proofs
 
     def __init__(self, cnp.ndarray theta not None, double loss, cnp.ndarray gradient not None,
-                 Penalty penalty not None, double noise, source):
+                 Penalty penalty not None, double noise):
         penalty.add_ridge(gradient, 1, theta)
-        self.theta, self.gradient, self.source = theta, gradient, source
+        self.theta, self.gradient = theta, gradient
         self.loss, self.value, self.noise = loss, loss + penalty.value(theta), noise
 
 

@@ -195,6 +195,32 @@ def evaluate(Matrix X not None, Problems problems not None, coef, intercept, bin
     return sums[:k], gradient
 
 
+cpdef tuple specify(targets, labels, weights, kept):
+    """The tuple that describes some `Targets` to `Problems`."""
+    n_scores, label, positive, weight = targets[:4]
+    return n_scores, labels[label], positive, weights[weight], 1.0, kept
+
+
+def evaluate_at(Matrix X not None, labels, weights, positions, int loss, bint with_gradient,
+                bint keep):
+    """`evaluate` at some `Position`s side by side, and what each has kept of the rows."""
+    cdef list specs = [], kept = [], points = []
+    cdef fl_int n = X.view.n_rows, d = X.view.n_cols
+    cdef int detail
+    cdef bint float32 = True
+    for position in positions:
+        targets, detail = position.targets, position.detail
+        if keep:
+            kept.append((empty(1 if detail else targets[0], n, cnp.NPY_FLOAT),
+                         empty(2 * core.FL_DRAWN, n, cnp.NPY_FLOAT) if detail == 2 else None))
+        specs.append(specify(targets, labels, weights, kept[len(kept) - 1] if keep else None))
+        points.append(position.point)
+        float32 &= not position.precision
+    point = points[0] if len(points) == 1 else cnp.PyArray_Concatenate(points, 1)
+    problems = Problems(specs, X, loss)
+    return evaluate(X, problems, point[:d].T, point[d], float32, with_gradient), kept
+
+
 cdef int combine_group(void *pointer, fl_int group, char *scratch) noexcept nogil:
     cdef Job *job = <Job *>pointer
     cdef fl_int n = job.scores.X.n_rows

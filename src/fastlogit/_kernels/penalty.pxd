@@ -14,7 +14,7 @@ cdef struct Piece:
 
 cdef class Penalty:
     cdef readonly object l1, l2, lower, upper
-    cdef readonly bint uniform, smooth
+    cdef readonly bint uniform, smooth, any_free
     cdef Term shared
     cdef const double *lines[4]
     cdef fl_int n_columns

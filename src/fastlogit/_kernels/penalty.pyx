@@ -32,12 +32,12 @@ cdef class Penalty:
     """l1 * |w| + l2 / 2 * w^2 for w from lower to upper, summed over the coefficients.
 
     Each of the four is one number, or a (columns, 1) array. Intercepts are free. A penalty is
-    `smooth` if it has no L1 part and no bound.
+    `smooth` if it has no L1 part and no bound, and has `any_free` if some column is `free`.
     """
 
     def __init__(self, l1=0.0, l2=0.0, lower=-INFINITY, upper=INFINITY):
         parts = l1, l2, lower, upper
-        self.uniform = not any([isinstance(part, np.ndarray) for part in parts])
+        self.uniform = not any([cnp.PyArray_Check(part) for part in parts])
         if self.uniform:
             self.shared = Term(l1, l2, lower, upper)
             self.smooth = l1 == 0 and lower == -INFINITY and upper == INFINITY
@@ -48,6 +48,7 @@ cdef class Penalty:
                 self.lines[i] = <double *>address(parts[i], cnp.NPY_DOUBLE, 0)
             self.smooth = not parts[0].any() and np.isinf(parts[2:]).all()
         self.l1, self.l2, self.lower, self.upper = parts
+        self.any_free = self.free if self.uniform else self.free.any()
 
     def times(self, factor):
         return Penalty(self.l1 * factor, self.l2 * factor, self.lower, self.upper)
@@ -105,6 +106,17 @@ cdef class Penalty:
         elif self.shared.l2:
             add_and_dot(values(gradient, theta), factor * self.shared.l2, values(theta, theta),
                         NULL, d * k)
+
+    def add_curvature(self, double[:, ::1] matrix not None, fl_int k, bint fit_intercept):
+        """Add the L2 part's Hessian for k scores, in place. Fixed intercepts are cut off."""
+        cdef fl_int size = matrix.shape[0], d = size // k - 1, at, other
+        if matrix.shape[1] != size or d < 0 or not (self.uniform or d == self.n_columns):
+            raise ValueError("Expected a square matrix that matches the penalty's columns.")
+        for at in range(d * k):
+            matrix[at, at] += self.term(at // k, d).l2
+        for at in range(size if fit_intercept else d * k, size):
+            for other in range(size):
+                matrix[at, other] = matrix[other, at] = at == other
 
     cdef double l1_fall(self, cnp.ndarray theta, cnp.ndarray step) except? -1:
         """How far the L1 part falls as a step is subtracted."""
@@ -216,7 +228,7 @@ cdef class Penalty:
         return inside, slopes
 
     def fenchel_gaps(self, cnp.ndarray theta not None, cnp.ndarray gradient not None,
-                     cnp.ndarray errors not None, cnp.ndarray skipped=None):
+                     cnp.ndarray errors=None, cnp.ndarray skipped=None):
         """The sum of R(w) + R*(-v) + w v over the coefficients that are not skipped, at its worst
         within each column's error of v. `gradient` is v plus the L2 part's gradient.
 
@@ -225,23 +237,23 @@ cdef class Penalty:
         cdef fl_int d = self.count(theta), k = theta.shape[1], j, at
         cdef double *w = values(theta, theta)
         cdef double *slope = values(gradient, theta)
-        cdef double *error = <double *>address(errors, cnp.NPY_DOUBLE, d)
+        cdef double *given = <double *>address(errors, cnp.NPY_DOUBLE, d)
         cdef char *skip = <char *>address(skipped, cnp.NPY_BOOL, d * k)
-        cdef double total = 0, shrink = 0, pull, squares
+        cdef double total = 0, shrink = 0, pull, squares, error
         cdef Term term
         for j in range(d):
-            term, squares = self.term(j, d), 0
+            term, squares, error = self.term(j, d), 0, given[j] if given else 0
             for at in range(j * k, j * k + k):
                 pull = term.l2 * w[at] - slope[at]
                 if skip and skip[at]:
                     continue
                 if self.smooth and term.l2 > 0:
-                    squares += (fabs(slope[at]) + error[j]) * (fabs(slope[at]) + error[j])
-                elif not fabs(pull) + error[j] < INFINITY:
+                    squares += (fabs(slope[at]) + error) * (fabs(slope[at]) + error)
+                elif not fabs(pull) + error < INFINITY:
                     return INFINITY, 1
                 else:
-                    total += max(fenchel_gap(term, w[at], pull - error[j], &shrink),
-                                 fenchel_gap(term, w[at], pull + error[j], &shrink))
+                    total += max(fenchel_gap(term, w[at], pull - error, &shrink),
+                                 fenchel_gap(term, w[at], pull + error, &shrink))
             if squares != 0:
                 total += squares / (2 * term.l2)
         return total, shrink

@@ -20,7 +20,6 @@ from fastlogit.data.loss_table import LOG_LOSS, Loss
 from fastlogit.data.requests import (
     EPSILON,
     Array,
-    Detail,
     Epoch,
     Kept,
     Layout,
@@ -108,21 +107,8 @@ class Block:
         """X, labels or weights, for this block's rows alone."""
         return values if values is None or self.index is None else values[self.index]
 
-    def problems(
-        self, targets: Sequence[Targets], loss: Loss = LOG_LOSS, kept: Sequence[Kept] = ()
-    ) -> Problems:
-        labels, weights = self.labels, self.weights
-        specs = [
-            (
-                t.n_scores,
-                labels[t.label],
-                t.positive,
-                weights[t.weight],
-                1.0,
-                kept[i] if kept else None,
-            )
-            for i, t in enumerate(targets)
-        ]
+    def problems(self, targets: Sequence[Targets], loss: Loss = LOG_LOSS) -> Problems:
+        specs = [passes.specify(own, self.labels, self.weights, None) for own in targets]
         return Problems(specs, self.matrix, loss.number)
 
     # Labels and weights
@@ -185,10 +171,9 @@ class Block:
     def evaluate(
         self, positions: Sequence[Position], loss: Loss = LOG_LOSS, gradient: bool = True
     ) -> tuple[Array, Any]:
-        buffers = [self._buffers(position) for position in positions if gradient]
-        sums = self._pass(positions, loss, gradient, buffers)
-        for position, kept in zip(positions, buffers, strict=False):
-            if self.alone or len(positions) == 1:  # else a later pass of its own gives other bits
+        sums, buffers = self._pass(positions, loss, gradient, gradient)
+        if self.alone or len(positions) == 1:  # else a later pass of its own gives other bits
+            for position, kept in zip(positions, buffers, strict=False):
                 self._keep(position, kept)
         return sums
 
@@ -214,7 +199,7 @@ class Block:
 
     def hessian(self, sampling: Sampling) -> Sample:
         position, share, metric, score, scaled, floor, lifted = sampling
-        lines, k = self._kept(position).curvature, position.targets.n_scores
+        lines, k = self._kept(position)[0], position.targets.n_scores
         curvature = lines.sum(axis=0) if score is None and len(lines) > 1 else lines[score or 0]
         rows, curvature, importance = self._draw(curvature, share, metric)
         if score is not None or (k == 1 and position.precision < Precision.EXTENDED):
@@ -240,11 +225,11 @@ class Block:
     def class_sample_product(
         self, position: Position, coordinates: Standardisation, direction: Array | None
     ) -> Array:
-        drawn, k = self._kept(position).drawn, position.targets.n_scores
+        drawn, k = self._kept(position)[1], position.targets.n_scores
         return moments.class_sample_product(self.matrix, drawn, k, direction, *coordinates[1:])
 
     def n_telling(self, position: Position) -> float:
-        curvature = self._kept(position).curvature.sum(axis=0, dtype=np.float64)
+        curvature = self._kept(position)[0].sum(axis=0, dtype=np.float64)
         faint = FAINT * curvature.sum() / max(1, len(curvature))
         return float(np.minimum(curvature, faint).sum() / faint) if faint > 0 else len(curvature)
 
@@ -338,32 +323,24 @@ class Block:
 
     def _kept(self, position: Position) -> Kept:
         """Each row's curvature at a position: kept from the pass there, or found again."""
-        for known in (position,) if self.alone else (self._latest, self._asked):
+        if self.alone and position.kept is not None:
+            return position.kept
+        for known in self._latest, self._asked:
             if known is not None and known.kept is not None and known.same_as(position):
                 kept = known.kept
                 break
         else:
-            kept = self._buffers(position)
-            self._pass([position], LOG_LOSS, False, [kept])
+            (kept,) = self._pass([position], LOG_LOSS, False, True)[1]
             known = self._keep(position, kept)
         self._asked = None if self.alone else known
         return kept
 
     def _pass(
-        self, positions: Sequence[Position], loss: Loss, gradient: bool, kept: Sequence[Kept]
-    ) -> tuple[Array, Any]:
-        points = [position.point for position in positions]
-        point = points[0] if len(points) == 1 else np.concatenate(points, axis=1)
-        problems = self.problems([position.targets for position in positions], loss, kept)
-        float32 = not any(position.precision for position in positions)
-        return passes.evaluate(self.matrix, problems, point[:-1].T, point[-1], float32, gradient)
-
-    def _buffers(self, position: Position) -> Kept:
-        n_rows, n_lines = self.matrix.shape[0], position.targets.n_scores
-        curvature = np.empty((n_lines if position.detail is Detail.EACH else 1, n_rows), np.float32)
-        if position.detail is not Detail.DRAWN:
-            return Kept(curvature, None)
-        return Kept(curvature, np.empty((2 * moments.N_DRAWN, n_rows), np.float32))
+        self, positions: Sequence[Position], loss: Loss, gradient: bool, keep: bool
+    ) -> tuple[tuple[Array, Any], list[Kept]]:
+        return passes.evaluate_at(
+            self.matrix, self.labels, self.weights, positions, loss.number, gradient, keep
+        )
 
     def _keep(self, position: Position, kept: Kept) -> Position:
         if not self.alone:

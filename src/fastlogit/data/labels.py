@@ -53,10 +53,10 @@ def find_classes(y: Array) -> Array:
             if numbers.dtype != object:
                 return find_classes(numbers)
         return np.fromiter(labels, object)
+    if len(y) and (pair := _neighbours(y)) is not None:
+        return pair
     if len(y) < SAMPLE:
         classes = np.unique(y)
-    elif (pair := _neighbours(y)) is not None:
-        return pair
     else:
         classes = np.unique(y[:: len(y) // SAMPLE])
         classes = np.union1d(classes, y[~_look_up(y, classes)[1]])

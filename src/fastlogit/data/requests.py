@@ -1,7 +1,7 @@
 """What solvers send with an operation on rows, and what they get back."""
 
 from dataclasses import dataclass
-from enum import Enum, IntEnum, auto
+from enum import IntEnum
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -45,19 +45,15 @@ class Precision(IntEnum):
     EXTENDED = 2  # sums of products have twice the digits of float64
 
 
-class Detail(Enum):
+class Detail(IntEnum):
     """What a pass keeps of each row's curvature."""
 
-    EACH = auto()  # one value for each score
-    POOLED = auto()  # their sum
-    DRAWN = auto()  # their sum, and a sample of the row's classes
+    EACH = 0  # one value for each score
+    POOLED = 1  # their sum
+    DRAWN = 2  # their sum, and a sample of the row's classes
 
 
-class Kept(NamedTuple):
-    """What a pass has kept of a block's rows, in float32 lines."""
-
-    curvature: Array
-    drawn: Array | None  # see fl_class_sample
+Kept = tuple[Array, Array | None]  # float32 lines of curvature, and those of fl_class_sample
 
 
 @dataclass(eq=False, slots=True)

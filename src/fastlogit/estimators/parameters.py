@@ -2,6 +2,8 @@
 
 import math
 from collections.abc import Callable, Mapping
+from functools import cache
+from inspect import signature
 from numbers import Integral, Real
 from typing import Any
 
@@ -95,8 +97,17 @@ def check_parameter(estimator: object, name: str, rule: Rule) -> None:
 
 
 def check_parameters(estimator: object, **own_rules: Rule) -> None:
-    for name in filter(vars(estimator).__contains__, RULES):
-        check_parameter(estimator, name, own_rules.get(name, RULES[name]))
+    given = vars(estimator)
+    for name, default in _defaults(type(estimator)):
+        if given.get(name, default) is not default:
+            check_parameter(estimator, name, own_rules.get(name, RULES[name]))
+
+
+@cache
+def _defaults(kind: type) -> list[tuple[str, Any]]:
+    """Those of fastlogit's own constructors, which need no check."""
+    own = next(base for base in kind.__mro__ if base.__module__.startswith("fastlogit."))
+    return [(name, p.default) for name, p in signature(own).parameters.items() if name in RULES]
 
 
 def unit_penalty(penalty: str | None, l1_ratio: float | None) -> Penalty:

@@ -9,10 +9,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastlogit._kernels.columns import describe
 from fastlogit.data.interface import Rows
 from fastlogit.data.requests import Array, Position, Sampling, Standardisation
 from fastlogit.inference.report import listing
-from fastlogit.solvers.columns import Columns, mean_and_scatter
+from fastlogit.solvers.columns import Columns
 from fastlogit.solvers.result import Separation
 
 SINGULAR = 1e-12  # of the largest eigenvalue: below it, rounding spoils the errors' fourth digit
@@ -36,7 +37,7 @@ class Information:
         self.rows, self.position, self.fit_intercept = rows, position, fit_intercept
         # Centre on the rows that carry the curvature: outliers can put the mean far from them.
         total, *sums = rows.hessian(Sampling(position, score=0)).moments(columns.centre)
-        centre = mean_and_scatter(total + 1e-300, columns.centre, *sums)[0] * (columns.stored == 1)
+        centre = describe(total + 1e-300, columns.centre, *sums)[0] * (columns.stored == 1)
         self.spread = np.sqrt(columns.variance)
         scale = 1 / np.where(self.spread > 0, self.spread, np.where(centre, np.abs(centre), 1))
         self.coordinates = Standardisation(None, centre, scale)

@@ -18,6 +18,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastlogit._kernels.descent import Evaluation
+from fastlogit._kernels.vectors import dot
 from fastlogit.data.interface import Hessian
 from fastlogit.data.requests import EPSILON, Array, Precision
 from fastlogit.data.sums import Extended, LongSum
@@ -30,7 +31,7 @@ MARGIN = 1.001  # for the rounding of the bound itself, and of curvature that is
 class Sizes(NamedTuple):
     """Upper bounds, from which the allowance for rounding follows."""
 
-    norms: Array  # of theta's columns, and then of the intercept's ones
+    norms: Array  # of theta's columns
     heaviest: float  # a row's weight
     offset: float = 0.0  # its norm
 
@@ -43,31 +44,35 @@ class Certificate:
     """
 
     def __init__(self, objective: Objective, here: Evaluation, sizes: Sizes) -> None:
-        assert here.source.position.precision >= Precision.DOUBLE
+        assert here.position.precision >= Precision.DOUBLE
         self.objective, self.here, self.penalty = objective, here, objective.penalty
         n_rows, n_cols, _, sparse, *_ = objective.rows.layout
+        norms = np.empty(len(here.theta))
+        norms[:-1], norms[-1] = sizes.norms, math.sqrt(n_rows)
         # A sum of n terms is wrong by at most n eps of their magnitudes. Dense passes add their
         # rows in runs of a few hundred, and 32 covers an exponential and a softmax.
         self.rate = EPSILON * (32 + (n_rows if sparse else min(n_rows, 1024 + n_rows / 256)))
         # By Cauchy and Schwarz, as a squared residual is at most twice its weight times its loss.
         residual = n_rows * sizes.heaviest if objective.targets.soft else 2 * here.loss
-        self.rounding = sizes.norms * (self.rate * math.sqrt(residual * sizes.heaviest))
-        self.extended: Extended | None = here.source.extended
+        self.rounding = norms * (self.rate * math.sqrt(residual * sizes.heaviest))
+        self.extended: Extended | None = here.extended
         self.slope, self.point = here.gradient, here.theta
         if self.extended:
             self.blur = self.extended.blur
             self._round(self.extended.gradient)
         else:
-            terms = (
-                np.sqrt(np.einsum("jc,jc->j", here.theta, here.theta)) @ sizes.norms + sizes.offset
+            theta = here.theta
+            lengths = (
+                np.abs(theta)
+                if theta.shape[1] == 1
+                else np.sqrt(np.einsum("jc,jc->j", theta, theta))
             )
+            terms = dot(lengths, norms) + sizes.offset
             self.errors = self.rounding
-            self.blur = sizes.heaviest / 2 * ((n_cols + 2) * EPSILON * float(terms)) ** 2
-        self.spreads = sizes.norms * math.sqrt(sizes.heaviest / 2)  # at least sqrt(H_jj)
+            self.blur = sizes.heaviest / 2 * ((n_cols + 2) * EPSILON * terms) ** 2
+        self.spreads = norms * math.sqrt(sizes.heaviest / 2)  # at least sqrt(H_jj)
         self.moved: Array | None = None  # the sum of the steps, which may be too small for `point`
-        self.length = self.reach = (
-            0.0  # the sums of the corrections' sqrt(step' H step) and reaches
-        )
+        self.length = self.reach = 0.0  # summed over the corrections: sqrt(step' H step), and reach
         self.least = math.inf  # curvature, on the rows that were corrected
         self.unexplained = 0.0  # what the last gap owes to the corrections and kinks on its block
 
@@ -109,7 +114,7 @@ class Certificate:
         """
         left = abs(self.slope.item(-1)) + (0 if exact else self.errors.item(-1))
         left *= self.objective.fit_intercept
-        curvature = self.here.source.curvature.item(0) + 1e-300
+        curvature = self.here.curvature.item(0) + 1e-300
         length = min(left / math.sqrt(curvature), 1e100)
         rest = self.penalty.fenchel_gaps(self.here.theta, self.slope, self._errors(length, exact))
         return self._gap(length, left / curvature, rest, 0, 0, exact)

@@ -1,17 +1,16 @@
 """What one pass over X tells a solver about its columns."""
 
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from fastlogit._kernels.arrays import NotFinite
+from fastlogit._kernels.columns import UNDERFLOW, describe
 from fastlogit.data.interface import Rows
 from fastlogit.data.requests import Array, Metric
 
 WIDE = 6000  # sparse columns beyond which no Hessian covers them all, so rare ones need no care
 PREVIEW = 2048  # rows that give a first idea of each column
-UNDERFLOW = 1e-200  # a sum of squares that products with it could not survive
 
 
 class Columns(NamedTuple):
@@ -20,7 +19,7 @@ class Columns(NamedTuple):
     stored: Array  # the share of rows that store the column
     centre: Array  # where sums may be taken about: 0 unless every row stores the column
     norms: Array  # the root of the column's sum of squares
-    faint: Array | None  # the columns that vary, but by too little to square, if any do
+    faint: list[int]  # the columns that vary, but by too little to square
     metric: Metric | None = None
 
     def varies(self, fit_intercept: bool) -> Array:
@@ -32,21 +31,6 @@ def fits_float32(centre: Array, spread: Array) -> bool:
     """Whether float32 products are accurate: no large offset cancels, and nothing underflows."""
     safe = (np.abs(centre) <= 16 * spread) & (spread > 1e-9) & (spread < 1e9)
     return bool(np.all(safe | (spread == 0) & (np.abs(centre) < 1e9)))
-
-
-def mean_and_scatter(
-    total: float, centre: Array, stored: Any, first: Array, second: Array
-) -> tuple[Array, Array]:
-    """Columns' weighted means and sums of squared deviations, from moments about `centre`."""
-    if stored is not None and (at := np.flatnonzero(centre)).size:  # add the implicit zeros
-        missing = total - stored[at]
-        missing[missing < 1e-9 * total] = 0
-        first, second = first.copy(), second.copy()
-        first[at] -= centre[at] * missing
-        second[at] += centre[at] ** 2 * missing
-    shift = first / total
-    # Where the difference is lost in rounding, the column must not pass for a constant one.
-    return centre + shift, np.maximum(second - first * shift, 1e-15 * second)
 
 
 class ColumnMoments:
@@ -109,15 +93,6 @@ def _stored_throughout(rows: Rows) -> Array:
 
 def _measure(rows: Rows, centre: Array, metric: Metric | None = None) -> Columns:
     n_rows = rows.layout.n_rows
-    stored, first, second = rows.moments(centre, metric)
-    if not (second.max() < 1e200 and np.abs(centre).max() < 1e100):
-        raise NotFinite
-    mean, scatter = mean_and_scatter(n_rows, centre, stored, first, second)
-    faint = None
-    if scatter.min() < UNDERFLOW:
-        faint = (scatter < UNDERFLOW) & ((first != 0) | (second > 0))
-        scatter[scatter < UNDERFLOW], faint = 0, faint if faint.any() else None
-    share = np.ones(len(mean)) if stored is None else stored / n_rows
-    centre = mean if stored is None else mean * (share == 1)
-    norms = np.sqrt(scatter + n_rows * mean * mean)
+    stored, *sums = rows.moments(centre, metric)
+    mean, scatter, centre, share, norms, faint = describe(n_rows, centre, stored, *sums)
     return Columns(mean, scatter / n_rows, share, centre, norms, faint, metric)

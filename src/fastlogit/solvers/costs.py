@@ -5,6 +5,7 @@ rates are timings of the kernels on two x86-64 cores, and only their ratios matt
 """
 
 from enum import IntEnum
+from typing import NamedTuple
 
 from fastlogit.data.requests import Detail, Layout
 
@@ -19,6 +20,8 @@ QR = 1e-4  # rows times size squared
 DENSE_SWEEP, SPARSE_SWEEP = 4e-4, 15e-4  # a value in a sweep of coordinate descent
 
 ROWS_EACH = 8  # for each coefficient: a sample's Hessian is then within about a factor of 2
+MIN_SIZE = 32  # coefficients that a sample is drawn for, however few there are
+SPARE = 0.3  # of a step: what more rows than are needed may cost
 MAX_SHARE = 0.6  # of the rows: a larger sample saves nothing over all of them
 FREQUENT = 600  # columns in the dense block of wide sparse rows
 
@@ -36,11 +39,19 @@ class Kind(IntEnum):
     QR = 7  # the weighted rows' QR factor
 
 
+class Rates(NamedTuple):
+    detail: Detail
+    share: float  # of the rows, at the least effort
+    fixed: float
+    all_rows: float
+
+
 class Costs:
     """For a problem with d varying columns and k scores."""
 
     def __init__(self, layout: Layout, d: int, k: int) -> None:
         self.layout, self.d, self.k = layout, d, k
+        self._known: dict[Kind, Rates] = {}
         if layout.sparse:
             value, moment = SPARSE_VALUE + SPARSE_SCORE * k, SPARSE_MOMENT
         else:
@@ -57,31 +68,16 @@ class Costs:
 
     def detail(self, kind: Kind) -> Detail:
         """What a kind needs of each row's curvature."""
-        if kind is Kind.CLASS_SAMPLED:
-            return Detail.DRAWN
-        many = self.k > 32 or not self.layout.sparse
-        each = kind in (Kind.FREQUENT, Kind.BLOCKS) or (kind is Kind.DIAGONAL and not many)
-        return Detail.EACH if each or self.k == 1 else Detail.POOLED
+        return self._rates(kind).detail
 
     def share(self, kind: Kind, effort: float = 1.0) -> float:
         """The rows to sample: enough for the columns, and more while they are cheap."""
-        spare = 0 if kind is Kind.CLASS_SAMPLED else max(0.3 * self.step, 1.6 * CALL)
-        needed = ROWS_EACH * max(self._size(kind), 32)
-        share = effort * max(needed, spare / self._per_row(kind)) / self.layout.n_rows
+        share = effort * self._rates(kind).share
         return 1.0 if share > MAX_SHARE else share
 
     def model(self, kind: Kind, share: float | None = None) -> float:
-        if kind is Kind.CLASS_SAMPLED:  # the first steps are too rough to repay it
-            return max(10 * self.step, self.model(Kind.SHARED))
-        n_blocks = self.k if self.detail(kind) is Detail.EACH else 1
-        if kind is Kind.DIAGONAL:
-            return self.moments * n_blocks
-        n_rows, size = self.layout.n_rows, self._size(kind)
-        rows = n_rows * (self.share(kind) if share is None else share) * self._per_row(kind)
-        gram = 0.6 * CALL + ROW / 2 * n_rows + ENTRY * self._width(kind) ** 2
-        factor = 0.4 * CALL + size**3 * CHOLESKY * (1 + self.layout.sparse) + ENTRY * size**2
-        factor += self.layout.latency + self.moments * (kind is Kind.FREQUENT)
-        return rows + gram * self._n_grams(kind) + factor * n_blocks
+        _, _, fixed, all_rows = self._rates(kind)
+        return fixed + all_rows * (self.share(kind) if share is None else share)
 
     def sweep(self, share: float) -> float:
         """One of coordinate descent, if the d columns are gathered from a share of the rows."""
@@ -90,23 +86,29 @@ class Costs:
         value = SPARSE_SWEEP if layout.sparse else DENSE_SWEEP
         return (layout.n_rows * share * per_row * value + COEFFICIENT * self.d) * self.k
 
-    def _width(self, kind: Kind) -> int:
-        return FREQUENT if kind is Kind.FREQUENT else self.d
+    def _rates(self, kind: Kind) -> Rates:
+        return self._known.get(kind) or self._known.setdefault(kind, self._work_out(kind))
 
-    def _size(self, kind: Kind) -> int:
-        return self._width(kind) * (self.k if kind >= Kind.COLUMNS else 1)
-
-    def _n_grams(self, kind: Kind) -> int:
-        if kind >= Kind.COLUMNS:
-            return max(1, self.k * (self.k - 1) // 2)
-        return 1 if kind is Kind.SHARED else self.k
-
-    def _per_row(self, kind: Kind) -> float:
-        layout, width = self.layout, self._width(kind)
-        if kind is Kind.QR:
-            return GRAM_ROW + QR * self.k * self._size(kind) ** 2
+    def _work_out(self, kind: Kind) -> Rates:
+        layout, k, coupled = self.layout, self.k, kind >= Kind.COLUMNS
+        if kind is Kind.CLASS_SAMPLED:  # the first steps are too rough to repay it
+            share = ROWS_EACH * max(self.d, MIN_SIZE) / layout.n_rows
+            return Rates(Detail.DRAWN, share, max(10 * self.step, self.model(Kind.SHARED)), 0)
+        few = k <= MIN_SIZE and layout.sparse  # else a diagonal for each class costs too much
+        each = k == 1 or kind in (Kind.FREQUENT, Kind.BLOCKS) or (kind is Kind.DIAGONAL and few)
+        detail, n_blocks = (Detail.EACH, k) if each else (Detail.POOLED, 1)
+        if kind is Kind.DIAGONAL:
+            return Rates(detail, 1.0, self.moments * n_blocks, 0)
+        width = FREQUENT if kind is Kind.FREQUENT else self.d
+        size, n_grams = (width * k, max(1, k * (k - 1) // 2)) if coupled else (width, n_blocks)
         if layout.sparse:
             pairs = SPARSE_PAIR * min(width, layout.n_values / layout.n_rows) ** 2
         else:
             pairs = GRAM_VALUE * layout.n_cols + DENSE_PAIR * width**2
-        return (GRAM_ROW + pairs) * self._n_grams(kind)
+        row = GRAM_ROW + QR * k * size**2 if kind is Kind.QR else (GRAM_ROW + pairs) * n_grams
+        gram = 0.6 * CALL + ROW / 2 * layout.n_rows + ENTRY * width**2
+        factor = 0.4 * CALL + size**3 * CHOLESKY * (1 + layout.sparse) + ENTRY * size**2
+        factor += layout.latency + self.moments * (kind is Kind.FREQUENT)
+        wanted = max(ROWS_EACH * max(size, MIN_SIZE), max(SPARE * self.step, 1.6 * CALL) / row)
+        fixed = gram * n_grams + factor * n_blocks
+        return Rates(detail, wanted / layout.n_rows, fixed, row * layout.n_rows)

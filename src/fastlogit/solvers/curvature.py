@@ -79,7 +79,7 @@ class Curvature:
             self._patience = max(self.costs.model(self._next) / self.costs.step, least)
 
     def _position(self, here: Evaluation) -> Position:
-        position, detail = here.source.position, self.objective.detail
+        position, detail = here.position, self.objective.detail
         return (
             position if position.detail is detail else replace(position, detail=detail, kept=None)
         )
@@ -124,9 +124,7 @@ class Curvature:
         objective, hessians, is_root = self.objective, self.hessians, self.kind is Kind.QR
         if is_root:
             share = min(share, self.plan.qr_share(self.costs))
-        sample = objective.rows.hessian(
-            Sampling(here.source.position, share, hessians.columns.metric)
-        )
+        sample = objective.rows.hessian(Sampling(here.position, share, hessians.columns.metric))
         whole = hessians.whole(sample, None, is_root, hessians.float32 and not is_root)
         if is_root or whole.factor.unexplained > (
             SOUND_FLOAT32 if whole.float32 else SOUND_FLOAT64
@@ -159,7 +157,7 @@ class Curvature:
         if self.kind is Kind.WHOLE:
             share = max(share, costs.share(Kind.WHOLE, self.effort))
         metric = self.hessians.columns.metric
-        sample = objective.rows.hessian(Sampling(here.source.position, share, metric))
+        sample = objective.rows.hessian(Sampling(here.position, share, metric))
         if self.kind is Kind.COLUMNS:
             self.model = working_set.Gathered(
                 self.hessians, sample, chosen, self.effort, descent.aim, here.value
@@ -180,5 +178,5 @@ class Curvature:
             return 1.0
         if wanted >= MAX_SHARE * n_rows and self.effort == 1 and n_rows > 2 * MIN_ROWS:
             # Half as many will do, if they include all that still have much curvature.
-            wanted = max(rows.n_telling(here.source.position), wanted / 2)
+            wanted = max(rows.n_telling(here.position), wanted / 2)
         return wanted / n_rows if wanted < MAX_SHARE * n_rows else 1.0

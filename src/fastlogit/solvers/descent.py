@@ -121,7 +121,7 @@ class Minimiser:
     def _help(self) -> Steps[Stop | None]:
         """Steps gain nothing. Try more digits and a better model, and then give up."""
         descent, objective = self.descent, self.objective
-        if descent.here.source.position.precision is Precision.SINGLE:
+        if descent.here.position.precision is Precision.SINGLE:
             yield from self._raise_precision(Precision.DOUBLE, False)
             return None
         yield from self._prove(math.inf)
@@ -150,7 +150,7 @@ class Minimiser:
         goal = min(self.tol * descent.here.value, self.polish)
         if (prove := self.prover.choose(descent, goal, credit)) is None:
             return False
-        if descent.here.source.position.precision is Precision.SINGLE:
+        if descent.here.position.precision is Precision.SINGLE:
             yield from self._raise_precision(Precision.DOUBLE, True)
         self.proof, self.proven_at = prove(descent.here), descent.here.theta
         if self.proof.blurred and objective.precision is not Precision.EXTENDED:

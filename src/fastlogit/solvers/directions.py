@@ -13,12 +13,12 @@ from scipy.linalg import blas, solve_triangular
 
 from fastlogit._kernels.centring import centred, level, uncentre
 from fastlogit._kernels.cholesky import Factor
+from fastlogit._kernels.columns import describe
 from fastlogit._kernels.descent import Descent
 from fastlogit._kernels.penalty import Penalty
 from fastlogit.data.interface import Hessian
 from fastlogit.data.requests import Array, Sampling
 from fastlogit.solvers import conjugate
-from fastlogit.solvers.columns import mean_and_scatter
 from fastlogit.solvers.costs import Costs, Kind
 from fastlogit.solvers.curvature import SOUND_FLOAT64, Curvature
 from fastlogit.solvers.hessians import Hessians
@@ -65,6 +65,7 @@ def _relations(
     rows' own columns, one for each of them, that would then change no score."""
     objective = hessians.objective
     matrix, centre, means = hessians.gram(design, free, is_root, False)
+    centre, means = centre[:, 0], means[:, 0]
     order = np.arange(-objective.fit_intercept, len(free))  # the intercept comes first
     matrix, squares = matrix[:, order], (matrix**2).sum(axis=0) if is_root else matrix.diagonal()
     factor = Factor(np.ascontiguousarray(matrix if is_root else matrix[order]), False, is_root)
@@ -110,14 +111,14 @@ def find_separation(curvature: Curvature, descent: Descent) -> Separation | None
     The point and its next step are each projected so that they move no row that has settled.
     """
     objective, here = curvature.objective, descent.here
-    rows, penalty, position = objective.rows, objective.penalty, here.source.position
+    rows, penalty, position = objective.rows, objective.penalty, here.position
     moving = penalty.face(here.theta)[0][:-1].any(axis=1, keepdims=True) & penalty.free
     if not moving.any():
         return None
     floor = SETTLED * max(descent.gain, 1e-12 * here.value / rows.layout.n_rows)
     settled = rows.hessian(Sampling(position, floor=floor))
     total, stored, first, second = settled.moments(np.zeros(rows.layout.n_cols))
-    means, scatter = mean_and_scatter(total + 1e-300, np.zeros(len(first)), stored, first, second)
+    means, scatter = describe(total + 1e-300, np.zeros(len(first)), stored, first, second)[:2]
     varying = curvature.hessians.varying
     means, spreads = means[varying] * objective.fit_intercept, np.sqrt(scatter / (total + 1e-300))
     spreads = (

@@ -53,7 +53,7 @@ class Solver:
         results: list[Result] = []
         minimiser = None
         for penalty in penalties:
-            if minimiser is None or np.any(penalty.free):
+            if minimiser is None or penalty.any_free:
                 result, minimiser = yield from self._solve(problem, penalty, start)
             else:
                 objective = minimiser.objective
@@ -80,9 +80,9 @@ class Solver:
         """Also returns the minimiser, if it can go on under another penalty."""
         targets, totals, unit = problem
         layout, null = self.rows.layout, Null.of(totals, self.fit_intercept)
-        objective = Objective(self.rows, targets, penalty, self.fit_intercept)
+        objective = Objective(self.rows, targets, penalty, self.fit_intercept, self.n_problems > 1)
         plain = penalty.uniform and not targets.soft and targets.offset is None
-        traits = not penalty.smooth, bool(np.count_nonzero(penalty.free)), plain, null.rarest
+        traits = not penalty.smooth, penalty.any_free, plain, null.rarest
         shape = Shape(layout, layout.n_cols, targets.n_scores, *traits, self.n_problems, self.tol)
         heaviest = max(self.rows.weight_range(targets.weight)) if layout.weighted else 1.0
         starts, first = (
@@ -90,10 +90,9 @@ class Solver:
             Result(null.intercepts, Stop.ITERATIONS, []),
         )
         n_present, columns = np.count_nonzero(totals), self._moments.of_all  # this checks X
-        sizes = Sizes(np.append(columns.norms, math.sqrt(layout.n_rows)), heaviest)
         if n_present == len(totals) and self.planner(shape).dual:
             warm = None if start is None else self._as_start(objective, start)
-            limits = self.tol, self.max_iter
+            sizes, limits = Sizes(columns.norms, heaviest), (self.tol, self.max_iter)
             first = yield from dual.ascend(
                 objective, columns, null.intercepts, warm, sizes, limits, self.report
             )
@@ -119,7 +118,7 @@ class Solver:
         if plan.thinning and not starts:
             starts = [(yield from self._thinning.start(objective, columns, shape, origin))]
         offset = 0.0 if targets.offset is None else columns.norms[targets.offset]
-        sizes = Sizes(np.append(norms, math.sqrt(layout.n_rows)), heaviest, offset)
+        sizes = Sizes(norms, heaviest, offset)
         minimiser = Minimiser(
             Curvature(objective, columns, plan), sizes, self.tol, unit, null.value
         )
@@ -143,7 +142,7 @@ class Solver:
             varies[objective.targets.offset] = False
         if shape.free:
             free = np.ravel(penalty.free & np.logical_not(penalty.kinked)) & np.ones_like(varies)
-            if columns.faint is not None and (faint := np.flatnonzero(columns.faint & free)).size:
+            if faint := [j for j in columns.faint if free[j]]:
                 raise ValueError(
                     f"Column {faint[0]} of X varies by less than 1e-100, and has no penalty. "
                     "Multiply it by a large number."

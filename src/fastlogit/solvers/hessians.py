@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from fastlogit._kernels.centring import middle
 from fastlogit._kernels.cholesky import TINY
 from fastlogit.data.interface import Hessian
 from fastlogit.data.requests import Array, Standardisation
@@ -11,7 +12,7 @@ from fastlogit.solvers.columns import Columns
 from fastlogit.solvers.objective import Objective
 from fastlogit.solvers.whole import Whole
 
-OFF_CENTRE = 1e-3  # a scatter that is this share of the squares has lost three digits to the centre
+OFF_CENTRE = 0.999  # of a column's squares: if the centre makes up so much, it costs three digits
 NONE = np.empty(0, np.int64)  # no columns: the intercepts alone
 
 
@@ -21,7 +22,7 @@ class Hessians:
     def __init__(self, objective: Objective, columns: Columns, float32: bool) -> None:
         self.objective, self.columns = objective, columns
         self.varying: Any = slice(None) if objective.columns is None else objective.columns
-        self.free = bool(np.count_nonzero(objective.penalty.free))
+        self.free = objective.penalty.any_free
         self.centre = columns.centre * objective.fit_intercept
         self.squares = columns.variance + (columns.mean - self.centre) ** 2  # for a row
         self.scale = 1 / np.sqrt(self.squares + TINY)
@@ -47,13 +48,12 @@ class Hessians:
         self, hessian: Hessian, chosen: Array | None, is_root: bool = False, float32: bool = False
     ) -> Whole:
         matrix, centre, means = self.gram(hessian, chosen, is_root, float32)
-        middles = centre[:, None], means[:, None]
-        return Whole(self.objective, chosen, matrix, *middles, is_root, float32)
+        return Whole(self.objective, chosen, matrix, centre, means, is_root, float32)
 
     def gram(
         self, hessian: Hessian, chosen: Array | None, is_root: bool, float32: bool
     ) -> tuple[Array, Array, Array]:
-        """A Gram matrix or its root, the centre that it is about, and the means by curvature.
+        """A Gram matrix or its root, and as columns the centre and the means by curvature.
 
         Outliers that no longer matter can leave a column's centre far from the rows that do.
         If the result shows that, the centre is moved to those rows, and it is made again.
@@ -62,26 +62,14 @@ class Hessians:
             coordinates = self.coordinates(chosen, float32)
             matrix = hessian.triangle(coordinates).upper if is_root else hessian.gram(coordinates)
             columns, centre = coordinates[:2]
-            k = len(matrix) // (len(centre) + 1)
-            if is_root:
-                edge, diagonal = matrix.T @ matrix[:, -k:], np.einsum("ij,ij->j", matrix, matrix)
-            else:
-                edge, diagonal = matrix[:, -k:], matrix.diagonal()
-            if k > 1:
-                edge, diagonal = (
-                    np.einsum("jcc->j", edge.reshape(-1, k, k)),
-                    diagonal.reshape(-1, k),
-                )
-                diagonal = diagonal.sum(axis=1)
-            edge = edge.ravel()
-            shift = edge[:-1] * (self.objective.fit_intercept / (edge.item(-1) + TINY))
-            far = shift * edge[:-1] > (1 - OFF_CENTRE) * diagonal[:-1]
-            if last or not np.count_nonzero(far):
+            means, shares, worst = middle(matrix, centre, is_root, self.objective.fit_intercept)
+            if last or worst < OFF_CENTRE:
                 break
-            far = np.flatnonzero(far) if columns is None else columns[far]
+            far = np.flatnonzero(shares >= OFF_CENTRE)
+            far = far if columns is None else columns[far]
             if not len(far := far[self.columns.stored[far] == 1]):
                 break
             total, _, sums, _ = hessian.moments(np.zeros_like(self.centre))
             self.centre = self.centre.copy()
             self.centre[far] = sums[far] / total
-        return matrix, centre, centre + shift
+        return matrix, centre[:, None], means

@@ -4,7 +4,6 @@ It is kept as a sum rather than a mean, with weights that average 1.
 """
 
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 
@@ -12,21 +11,12 @@ from fastlogit._kernels.descent import Evaluation
 from fastlogit._kernels.penalty import Penalty
 from fastlogit.data.interface import Rows
 from fastlogit.data.requests import Array, Detail, Position, Precision, Targets
-from fastlogit.data.sums import Extended
 from fastlogit.solvers.passes import Steps
 
 ABSENT = -1e30  # the score, while fitting, of a class with no rows: its probability is exactly 0
 # The share of a pass's loss that may be rounding, for each precision. It allows for scores that
 # lose several digits to an offset.
 NOISE = 1e-6, 1e-9, 1e-12
-
-
-class Source(NamedTuple):
-    """What else the pass behind an evaluation found."""
-
-    position: Position
-    curvature: Array  # the total for each score
-    extended: Extended | None = None
 
 
 @dataclass(slots=True)
@@ -40,6 +30,7 @@ class Objective:
     targets: Targets
     penalty: Penalty
     fit_intercept: bool
+    shares: bool = True  # its passes, with other objectives
     columns: Array | None = None
     scores: Array | None = None
     precision: Precision = Precision.DOUBLE
@@ -48,18 +39,21 @@ class Objective:
     def evaluate(self, theta: Array) -> Steps[Evaluation]:
         position = Position(self.targets, self.point(theta), self.precision, self.detail)
         extended = None
-        if self.precision is Precision.EXTENDED:
+        if self.precision == Precision.EXTENDED:
             extended = self.rows.evaluate_extended(position)
             loss, curvature, total = extended[:3]
             gradient = total.high + total.low
         else:
-            sums, gradient = yield self.rows, position
+            sums, gradient = (
+                (yield self.rows, position) if self.shares else self.rows.evaluate([position])
+            )
             loss, curvature = sums.item(0), sums[:, 2]
-        gradient = self.restrict(gradient)
         if self.scores is not None:
             curvature = curvature[self.scores]
-        source = Source(position, curvature, extended)
-        there = Evaluation(theta, loss, gradient, self.penalty, NOISE[self.precision], source)
+        there = Evaluation(
+            theta, loss, self.restrict(gradient), self.penalty, NOISE[self.precision]
+        )
+        there.position, there.curvature, there.extended = position, curvature, extended
         if extended:
             there.grain = min(extended.grain, NOISE[0] * there.value)
         return there
@@ -69,11 +63,15 @@ class Objective:
         gradient = here.gradient.copy()
         self.penalty.add_ridge(gradient, -1, here.theta)
         self.penalty = penalty
-        return Evaluation(here.theta, here.loss, gradient, penalty, here.noise, here.source)
+        there = Evaluation(here.theta, here.loss, gradient, penalty, here.noise)
+        there.position, there.curvature = here.position, here.curvature
+        there.extended, there.grain = here.extended, here.grain
+        return there
 
     def point(self, theta: Array) -> Array:
         """Theta with every column and score."""
-        point = self.expand(theta, ABSENT)
+        whole = self.columns is None and self.scores is None
+        point = theta if whole else self.expand(theta, ABSENT)
         if self.targets.offset is not None:
             point[self.targets.offset] = 1
         return point

@@ -9,9 +9,9 @@ import numpy as np
 
 from fastlogit._kernels.centring import centred, level, uncentre
 from fastlogit._kernels.cholesky import TINY, Factor
+from fastlogit._kernels.columns import describe
 from fastlogit._kernels.descent import Evaluation
 from fastlogit.data.requests import Array, Detail, Position, Sampling
-from fastlogit.solvers.columns import mean_and_scatter
 from fastlogit.solvers.costs import FREQUENT, Kind
 from fastlogit.solvers.hessians import Hessians
 
@@ -46,7 +46,7 @@ def by_score(
     hessians: Hessians, kind: Kind, here: Evaluation, position: Position, share: float, rough: bool
 ) -> ByScore:
     """If `rough`, the diagonal takes every row to have the mean curvature, and reads none."""
-    objective, totals, d = hessians.objective, here.source.curvature, len(here.theta) - 1
+    objective, totals, d = hessians.objective, here.curvature, len(here.theta) - 1
     totals = np.maximum(totals, 1e-12 * totals.max() + TINY)  # they become divisors
     scores = range(len(totals)) if objective.scores is None else objective.scores
     pooled = position.detail is not Detail.EACH
@@ -89,7 +89,7 @@ def _diagonal(
         everything = objective.rows.hessian(sampling._replace(share=1.0))
         total, *sums = everything.moments(hessians.centre)
         sums = [None if part is None else part[varying] for part in sums]
-        means, scatter = mean_and_scatter(total + TINY, hessians.centre[varying], *sums)
+        means, scatter = describe(total + TINY, hessians.centre[varying], *sums)[:2]
     if objective.fit_intercept:
         return means, scatter
     return np.zeros_like(means), scatter + total * means**2
@@ -101,7 +101,7 @@ def _block(
     """The means, scatters and centred factor of some columns, for a line that covers n_scores."""
     sample = hessians.objective.rows.hessian(sampling)
     gram, centre, means = hessians.gram(sample, chosen, False, hessians.float32)
-    scatter = np.multiply.outer(centre - means, gram[-1, :-1])
+    scatter = (centre - means) * gram[-1, :-1]
     scatter += gram[:-1, :-1]
     squares, ridge = gram.diagonal()[:-1], n_scores * np.ravel(hessians.ridge(gram[-1, -1], chosen))
     diagonal = np.maximum(scatter.diagonal(), 1e-14 * squares)
@@ -109,7 +109,7 @@ def _block(
         hessians.float32 = False
         return _block(hessians, sampling, chosen, n_scores)
     np.fill_diagonal(scatter, diagonal + ridge)
-    return means, diagonal, Factor(scatter, hessians.float32)
+    return means[:, 0], diagonal, Factor(scatter, hessians.float32)
 
 
 def temper_classes(means: Array, variances: Array, step: Array) -> Array:

@@ -48,12 +48,13 @@ def prove_by_intercepts(
         gap = certificate.gap_by_intercept()
         if gap <= tol or not objective.fit_intercept:
             return Proof(gap, 0, tol < gap and certificate.gap_by_intercept(True) <= tol)
-    gain = float(np.sum(here.gradient[-1] ** 2 / (here.source.curvature + 1e-300))) / 2
+    gain = float(np.sum(here.gradient[-1] ** 2 / (here.curvature + 1e-300))) / 2
     share = max(INTERCEPT_ROWS, CLASS_ROWS * n_scores) / objective.rows.layout.n_rows
     share = effort * max(share, 10 * gain / (tol * here.value + 1e-300))
     hessian = _sample(certificate, share, None)
-    block = _intercepts(objective, hessian)
-    return _correct(certificate, hessian, block, [partial(certificate.gap_by, block)], tol)
+    block, plain = _intercepts(objective, hessian), n_scores == 1 and not certificate.extended
+    closing = certificate.gap_by_intercept if plain else partial(certificate.gap_by, block)
+    return _correct(certificate, hessian, block, [closing], tol)
 
 
 class Prover:
@@ -78,16 +79,15 @@ class Prover:
         whole = Kind.WHOLE in self.plan.kinds
         if self.hessians.free and not whole:
             return self._by_conjugate_gradients
-        share = self._share(self.plan.costs, descent.gain / goal, credit)
         if self.hessians.free:
+            share = self._share(self.plan.costs, descent.gain / goal, credit)
             return partial(self._by_block, None, share) if share else None
 
         slopes = centred(here.gradient, self.curvature.model.means)
-        squares = np.einsum("jc,jc->j", slopes[:-1], slopes[:-1])
-        squares /= np.ravel(2 * self.objective.penalty.l2)  # each column's part of the plain bound
-        forecast = float(squares.sum()) + descent.gain
+        forecast = self.objective.penalty.fenchel_gaps(here.theta, slopes)[0] + descent.gain
         if forecast <= 0.9 * goal and (self.effort == 1 or not whole):
             return self._by_intercepts
+        share = self._share(self.plan.costs, descent.gain / goal, credit)
         rate = min(max(descent.gain / descent.last_gain, 0.02), 0.8)
         credit = max(credit, math.log(forecast / goal + 1) / -math.log(rate))
         budget = credit * self.plan.costs.step
@@ -95,7 +95,9 @@ class Prover:
             return partial(self._by_block, None, share) if share else None
         if credit == math.inf:
             return self._by_conjugate_gradients
-        if 0 < (size := STIFF // slopes.shape[1]) < len(squares) / 2:
+        if 0 < (size := STIFF // slopes.shape[1]) < len(slopes) / 2:
+            squares = np.einsum("jc,jc->j", slopes[:-1], slopes[:-1])
+            squares /= np.ravel(2 * self.objective.penalty.l2)  # each column's part of the forecast
             stiff = np.sort(np.argpartition(squares, -size)[-size:])
             costs = self.curvature.costs_of(stiff, here)
             squares[stiff] = 0
@@ -173,7 +175,9 @@ class Prover:
         closings: list[Callable[..., float]] = []
         if isinstance(model, Whole) and not model.float32:
             closings.append(partial(certificate.gap_by, model))
-        if not free:
+        if not free and here.theta.shape[1] == 1 and not certificate.extended:
+            closings.insert(0, certificate.gap_by_intercept)
+        elif not free:
             intercepts = cache(partial(_intercepts, self.objective, hessian))
             closings.append(lambda exact=False: certificate.gap_by(intercepts(), exact))
         elif not closings:
@@ -184,7 +188,7 @@ class Prover:
 
 def _sample(certificate: Certificate, share: float, metric: Any) -> Hessian:
     here, rows = certificate.here, certificate.objective.rows
-    position = here.source.position
+    position = here.position
     floor = FLOOR[position.precision] * here.value / rows.layout.n_rows
     share = share if share <= MAX_SHARE else 1.0
     hessian = rows.hessian(Sampling(position, share, metric, scaled=False, floor=floor))

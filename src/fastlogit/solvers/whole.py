@@ -5,7 +5,6 @@ coefficients, and takes away the largest eigenvalue of uncentred data.
 """
 
 import math
-from functools import cached_property
 
 import numpy as np
 from scipy.linalg import blas
@@ -22,8 +21,8 @@ TIES = 1e-6  # of the L1 strength: the slope that damping adds as a coefficient 
 class Whole:
     """The loss's Hessian on the `chosen` columns of theta (None: all) and the intercepts.
 
-    It is given for every score, as a square in the order of a point's values or, if `is_root`, an A with A'A that square.
-    `centre` is its origin, and `means` the middle of the rows by their curvature.
+    It is given for every score, as a square in the order of a point's values or, if `is_root`, an
+    A with A'A that square. `centre` is its origin, and `means` the middle of the rows by curvature.
     """
 
     def __init__(
@@ -47,30 +46,27 @@ class Whole:
             present = (np.arange(0, size * k, k)[:, None] + objective.scores).ravel()
             matrix = of_loss.take(present, 1) if is_root else of_loss[np.ix_(present, present)]
             k = len(objective.scores)
-        ridge = np.empty((size, k))
-        ridge[:-1], ridge[-1] = self.penalty.l2, not objective.fit_intercept
-        if not objective.fit_intercept:
-            matrix[:, -k:] = 0
-            if not is_root:
-                matrix[-k:] = 0
-        if k > 1:
-            matrix = self._with_level(matrix, size, k)
         if is_root:
-            matrix = np.vstack([matrix, np.diag(np.sqrt(ridge.ravel()))])
+            matrix[:, -k:] *= objective.fit_intercept
+            ridge = np.zeros((size * k, size * k))
+            self.penalty.add_curvature(ridge, k, objective.fit_intercept)
+            matrix = np.vstack([matrix, np.sqrt(ridge)])
         else:
-            matrix.ravel()[:: size * k + 1] += ridge.ravel()
+            self.penalty.add_curvature(matrix, k, objective.fit_intercept)
         self.matrix = matrix
+        self._factor: Factor | None = None
+        if k > 1:
+            self._add_level(size, k)
 
-    def _with_level(self, matrix: Array, size: int, k: int) -> Array:
+    def _add_level(self, size: int, k: int) -> None:
         """Adding the same to every class costs no loss, and steps do not go that way unless the
         penalty has kinks. So it gets the mean curvature, and the matrix stays well conditioned."""
-        diagonal = np.einsum("ij,ij->j", matrix, matrix) if self.is_root else matrix.diagonal()
-        mean = diagonal.reshape(size, k).sum(axis=1) / k**2
+        mean, lines = self.diagonal().reshape(size, k).sum(axis=1) / k**2, np.arange(size)
         mean[:-1, None] *= np.logical_not(self.penalty.kinked)
         if self.is_root:
-            return np.vstack([matrix, np.diag(np.sqrt(mean)).repeat(k, axis=1)])
-        matrix.reshape(size, k, size, k)[np.arange(size), :, np.arange(size)] += mean[:, None, None]
-        return matrix
+            self.matrix = np.vstack([self.matrix, np.diag(np.sqrt(mean)).repeat(k, axis=1)])
+        else:
+            self.matrix.reshape(size, k, size, k)[lines, :, lines] += mean[:, None, None]
 
     def diagonal(self) -> Array:
         return (
@@ -84,19 +80,19 @@ class Whole:
         parts = self.of_loss, self.centre, self.means, self.is_root, self.float32
         return Whole(self.objective, self.chosen, *parts)
 
-    @cached_property
+    @property
     def factor(self) -> Factor:
-        return Factor(self.matrix, self.float32, self.is_root)
+        self._factor = self._factor or Factor(self.matrix, self.float32, self.is_root)
+        return self._factor
 
     def minimise(self, gradient: Array, theta: Array, accuracy: float | None = None) -> Array:
         """The step to subtract from theta. With an `accuracy`, it is as exact as may be."""
-        slope = centred(gradient[self.part], self.centre)
+        slope = centred(gradient if self.chosen is None else gradient[self.part], self.centre)
         if self.penalty.smooth:
-            step = level(self.factor.solve(slope))
+            step = uncentre(level(self.factor.solve(slope)), self.centre)
         else:
             step = self._minimise_with_kinks(slope, theta[self.part], accuracy is not None)
-        step = uncentre(step, self.centre)
-        level(step[-1:])
+            level(uncentre(step, self.centre)[-1:])
         if self.chosen is None:
             return step
         whole = np.zeros_like(theta)
