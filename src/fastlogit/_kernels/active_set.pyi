@@ -10,5 +10,5 @@ def minimise(
     gradient: NDArray[Any],
     start: NDArray[Any],
     penalty: Penalty,
-    exact: bool,
+    roughness: float,
 ) -> NDArray[Any]: ...

@@ -113,11 +113,11 @@ cdef class ActiveSet:
         return worst
 
 
-def minimise(hessian, root, gradient, start, Penalty penalty not None, bint exact):
+def minimise(hessian, root, gradient, start, Penalty penalty not None, double roughness):
     """The step to subtract from `start`. `hessian` includes the L2 part.
 
-    If `root` is given, it is an A with A'A the Hessian, and direct solves use it. Unless `exact`,
-    coordinate descent may be enough.
+    If `root` is given, it is an A with A'A the Hessian, and direct solves use it. Coordinate
+    descent is enough if a sweep gains under the share `roughness`.
     """
     cdef ActiveSet solver = ActiveSet()
     solver.d, solver.k, solver.size = penalty.count(start), start.shape[1], start.size
@@ -127,7 +127,7 @@ def minimise(hessian, root, gradient, start, Penalty penalty not None, bint exac
     solver.slope, solver.x, solver.step = gradient.flatten(), start.flatten(), np.zeros(start.size)
     cdef double enough = 1e-14 + 1e-9 * min(1, solver.worst_violation(False))
     for _ in range(MAX_SOLVES):
-        if solver.sweep(1e-14 if exact else 1e-8) and not exact:
+        if solver.sweep(max(roughness, 1e-14)) and roughness:
             break
         solver.solve_face()
         PyErr_CheckSignals()

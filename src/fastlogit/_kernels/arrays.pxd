@@ -7,6 +7,7 @@ cdef class Matrix:
     cdef fl_matrix view
     cdef readonly object source, index
     cdef fl_int n_source_rows
+    cdef double n_visited
     cdef object buffers
     cpdef double n_values(self) noexcept
     cpdef double work(self, fl_int n_scores) noexcept

@@ -82,6 +82,16 @@ cdef fl_column column_of(values, fl_int length, double scale) except *:
     return fl_column(array.data, dtype_of(array), array.strides[0], scale)
 
 
+cdef double stored_in_rows(const fl_matrix *X) noexcept:
+    """About how many entries the rows in `index` hold, which may be far from the mean."""
+    cdef fl_int step = 1 + X.n_rows // 256, i
+    cdef double total = 0
+    for i in range(0, X.n_rows, step):
+        total += core.fl_integer_at(X.indptr, X.wide_indices, X.index[i] + 1)
+        total -= core.fl_integer_at(X.indptr, X.wide_indices, X.index[i])
+    return min(max(total * step, 0), <double>X.n_rows * X.n_cols)
+
+
 cdef class Matrix:
     """A 2-D array or a CSR matrix, or just the rows of it that `index` lists. It copies nothing."""
 
@@ -109,13 +119,15 @@ cdef class Matrix:
             view.indptr = address(indptr, index_type, 0)
             address(data, cnp.NPY_FLOAT if dtype_of(data) == core.FL_F32 else cnp.NPY_DOUBLE, 0)
         view.data, view.dtype = data.data, dtype_of(data)
-        self.n_source_rows = view.n_rows
+        self.n_source_rows, self.n_visited = view.n_rows, view.n_stored
         if index is not None:
             view.index = <int64_t *>address(index, cnp.NPY_INT64, 0)
             view.n_rows = cnp.PyArray_SIZE(index)
             for i in range(view.n_rows):
                 if not 0 <= view.index[i] < self.n_source_rows:
                     raise IndexError(f"X has no row {view.index[i]}.")
+            if view.indptr != NULL:
+                self.n_visited = stored_in_rows(view)
 
     @property
     def shape(self):
@@ -129,7 +141,7 @@ cdef class Matrix:
         """How many values the visited rows store: an estimate, for some rows of a CSR matrix."""
         if self.view.indptr == NULL:
             return <double>self.view.n_rows * self.view.n_cols
-        return <double>self.view.n_stored * self.view.n_rows / max(1, self.n_source_rows)
+        return self.n_visited
 
     cpdef double work(self, fl_int n_scores) noexcept:
         """The cost of a pass with n_scores scores a row."""

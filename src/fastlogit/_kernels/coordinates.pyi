@@ -5,22 +5,23 @@ from numpy.typing import NDArray
 from fastlogit._kernels.penalty import Penalty
 
 class ColumnModel:
+    centre: NDArray[Any]
     def __init__(
         self,
-        X: Any,
-        filled: NDArray[Any],
-        full: NDArray[Any],
+        values: NDArray[Any],
+        rows: NDArray[Any] | None,
+        starts: NDArray[Any] | None,
         weights: NDArray[Any],
+        penalty: Penalty,
         fit_intercept: bool,
     ) -> None: ...
-    def typical_values(self) -> NDArray[Any]: ...
     def minimise(
         self,
         gradient: NDArray[Any],
         start: NDArray[Any],
-        penalty: Penalty,
-        ridges: NDArray[Any],
+        tol: float,
+        value: float,
         accuracy: float,
-        allowed: NDArray[Any],
         max_sweeps: int,
+        sizes: NDArray[Any],
     ) -> NDArray[Any]: ...

@@ -3,11 +3,13 @@
 Coordinate descent finds which coefficients sit at kinks, and needs no Hessian. Where it converges
 slowly, conjugate gradients on the other coefficients take over (More and Toraldo, 1991).
 """
+from math import gcd
+
 import numpy as np
 
 from cpython.exc cimport PyErr_CheckSignals
-from libc.math cimport fabs
-from libc.stdint cimport INT32_MAX, int32_t, int64_t
+from libc.math cimport fabs, sqrt
+from libc.stdint cimport int32_t, int64_t
 
 from fastlogit._kernels.core cimport fl_int
 from fastlogit._kernels.penalty cimport (
@@ -26,6 +28,8 @@ from fastlogit._kernels.vectors cimport add, dot
 cdef enum:
     SWEEPS = 32  # that coordinate descent gets before conjugate gradients: most models need fewer
     RETURN = 3  # and between two runs of those
+    REACH = 3
+    GLIMPSE = 32  # values of a column that show their typical size
 
 cdef struct Column:
     fl_int n
@@ -80,76 +84,126 @@ cdef double column_curvature(Column column, const double *curvatures) noexcept n
 
 
 cdef class ColumnModel:
-    """The Hessian X' H X on the columns of a CSC matrix and an intercept.
+    """The Hessian X' H X on some gathered columns and an intercept: see data/gathered.py.
 
-    The lines of `full` take the place of the columns in `filled`. `weights` has a line for each
-    score. For class c, H takes a change u of the rows' scores to weights[c] * (u[c] - mix), where
-    mix = sum(proba * u). A binary model has no mix.
+    For class c, H takes a change u of the rows' scores to weights[c] * (u[c] - mix), where
+    mix = sum(proba * u). A binary model has no mix. Columns that most rows store are kept as dense
+    lines, less their means, which are in `centre`.
     """
+    cdef readonly object centre
     cdef fl_int n, m, k
-    cdef const double[:, ::1] full, weights, proba, curvatures, gradient, ridges
-    cdef const double[::1] ones, values, allowed
-    cdef const int64_t[::1] line, indptr
+    cdef const double[:, ::1] weights, proba, curvatures, gradient
+    cdef const double[::1] ones, values
+    cdef const int64_t[::1] starts
     cdef const int32_t[::1] rows
-    cdef double[:, ::1] diagonal, x, step, response
-    cdef double[::1] mix
+    cdef int64_t[::1] line
+    cdef double[:, ::1] full, diagonal, x, step, response
+    cdef double[::1] mix, ridges, allowed
     cdef Penalty penalty
     cdef fl_int budget  # of sweeps and products
     cdef bint fit_intercept, within  # whether the last sweep met no slope beyond what is allowed
 
-    def __init__(self, X, filled, const double[:, ::1] full, const double[:, ::1] weights,
+    def __init__(self, values, rows, starts, weights not None, Penalty penalty not None,
                  bint fit_intercept):
-        (self.n, self.m), self.k = X.shape, weights.shape[0]
-        if self.n > INT32_MAX:
-            raise ValueError(f"Coordinate descent takes fewer than 2^31 rows, but X has {self.n}.")
-        if full.shape[0] != len(filled) or not full.shape[1] == weights.shape[1] == self.n:
-            raise ValueError(f"Expected lines of {self.n} values, for each column that is filled.")
-        line = np.full(self.m, -1, np.int64)
-        line[filled] = np.arange(len(filled))
-        self.line, self.full, self.ones = line, full, np.ones(self.n)
-        self.indptr, self.rows = X.indptr.astype(np.int64), X.indices.astype(np.int32, copy=False)
-        self.values, self.fit_intercept = X.data.astype(np.float64, copy=False), fit_intercept
+        cdef fl_int n_full = 0, i, j
+        (self.k, self.n), self.m = weights.shape, len(values if rows is None else starts[1:])
+        self.penalty, self.fit_intercept, self.ones = penalty, fit_intercept, np.ones(self.n)
         self.weights = self.curvatures = weights
         if self.k > 1:
-            self.proba = np.divide(weights, np.sum(weights, axis=0) + 1e-300)
+            self.proba = weights / (weights.sum(axis=0) + 1e-300)
             self.curvatures = weights * np.subtract(1, self.proba)
-        self.diagonal = np.zeros((self.m + 1, self.k))
+        self.diagonal, self.line = np.zeros((self.m + 1, self.k)), np.arange(self.m, dtype=np.int64)
+        if rows is None:
+            self.full = values
+        else:
+            self.values, self.rows, self.starts = values, rows, starts
+            for j in range(self.m):
+                self.line[j] = n_full if 2 * (self.starts[j + 1] - self.starts[j]) > self.n else -1
+                n_full += self.line[j] >= 0
+            self.full = np.zeros((n_full, self.n))
+            for j in range(self.m):
+                for i in range(self.starts[j], self.starts[j + 1] if self.line[j] >= 0 else 0):
+                    self.full[self.line[j], self.rows[i]] += self.values[i]
+        if self.full.shape[1] != self.n:
+            raise ValueError(f"Expected lines of {self.n} values.")
+        self.centre = np.zeros((self.m, 1))
+        if fit_intercept and self.n:
+            self.centre_lines(weights[0] if self.k == 1 else np.sum(self.curvatures, axis=0))
 
-    def typical_values(self):
-        """The size of each column's values in the rows that give it curvature, or else 0."""
-        cdef const double[::1] pooled = np.sum(self.curvatures, axis=0)
-        cdef double[::1] sizes = np.ones(self.m + 1)
-        cdef double first, second, term
-        cdef fl_int i, j
-        cdef Column column
+    cdef centre_lines(self, const double[::1] pooled):
+        cdef double[:, ::1] centre = self.centre
+        cdef double total = dot_column(self.column(self.m), &pooled[0]) + 1e-300
+        cdef fl_int j
         for j in range(self.m):
-            column, first, second = self.column(j), 1e-300, 0
-            for i in range(0, column.n, 1 + column.n // 64):
-                term = pooled[column.rows[i] if column.rows else i] * fabs(column.values[i])
-                first, second = first + term, second + term * fabs(column.values[i])
-            sizes[j] = second / first
-        return sizes.base
+            if self.line[j] >= 0:
+                centre[j, 0] = dot_column(self.column(j), &pooled[0]) / total
+                reals(False).add_and_dot(&self.full[self.line[j], 0], -centre[j, 0], &self.ones[0],
+                                         NULL, self.n)
 
-    def minimise(self, gradient, start, Penalty penalty not None, ridges, double accuracy,
-                 allowed, fl_int max_sweeps):
-        """The step to subtract from `start`. `ridges` add to the diagonal; L2 is left to them.
+    cdef damp(self, const double[::1] sizes):
+        """A rare column whose rows are all near certainty has almost no curvature, and its Newton
+        step would be wild. Damping holds a score's change to about REACH, and vanishes at the
+        optimum. `sizes` stand in for the values of columns that the rows do not show."""
+        cdef double[::1] steepness = np.zeros(self.m + 1)
+        cdef double first, second, part, median
+        cdef fl_int i, j, c
+        cdef Column column
+        for j in range(self.m + 1):
+            for c in range(self.k):
+                steepness[j] = max(steepness[j], violation(
+                    self.penalty.term(j, self.m), self.x[j, c], self.gradient[j, c]))
+        median = np.partition(steepness.base, self.m // 2)[self.m // 2]
+        for j in range(self.m + 1):
+            column, first, second = self.column(j), 0, 0
+            for i in range(0, column.n, 1 + column.n // GLIMPSE):
+                for c in range(self.k):
+                    part = self.curvatures[c, column.rows[i] if column.rows else i]
+                    first += part * fabs(column.values[i])
+                    second += part * column.values[i] * column.values[i]
+            steepness[j] += min(median, self.penalty.term(j, self.m).l1)
+            part = second / first if first else sizes[j] if j < self.m else 1
+            self.ridges[j] += steepness[j] * part / REACH
+
+    cdef prepare(self, double tol, double value):
+        """A slope that is off by what is `allowed` adds about tol / 2 to a certificate, in all."""
+        cdef const double[:, ::1] centre = self.centre
+        cdef fl_int j
+        cdef Term term
+        self.ridges, self.allowed = np.zeros(self.m + 1), np.full(self.m + 1, tol * value)
+        for j in range(self.m):
+            term = self.penalty.term(j, self.m)
+            self.ridges[j] = term.l2
+            self.allowed[j] = max(tol / 3 * term.l1, sqrt(tol * value * term.l2 / self.m / self.k))
+            self.allowed[self.m] = min(self.allowed[self.m],
+                                       self.allowed[j] / (1 + fabs(centre[j, 0])))
+
+    def minimise(self, gradient, start, double tol, double value, double accuracy,
+                 fl_int max_sweeps, sizes):
+        """The step to subtract from `start`. With an `accuracy`, it is a damped one.
 
         It stops when the trend says that under the share `accuracy` of the gain is left, or when
-        no column's slope is off by more than it is `allowed`.
+        the slopes are right for a proof of `tol`, on an objective of this `value`.
         """
         cdef double gain, last_gain = 0, total = 0
         cdef fl_int turn = 0, patience = SWEEPS if accuracy else RETURN
         cdef bint everything = True, settled
-        if not gradient.shape == start.shape == ridges.shape == (len(allowed), self.k):
-            raise ValueError(f"Expected arrays of shape {(len(allowed), self.k)}.")
-        if penalty.count(start) != self.m:
+        if not gradient.shape == start.shape == (len(sizes) + 1, self.k):
+            raise ValueError(f"Expected arrays of shape {(len(sizes) + 1, self.k)}.")
+        if self.penalty.count(start) != self.m:
             raise ValueError(f"Expected {self.m} columns.")
-        self.penalty, self.gradient, self.ridges, self.allowed = penalty, gradient, ridges, allowed
-        self.x, self.step, self.budget = np.array(start), np.zeros_like(start), max_sweeps
+        self.gradient, self.budget = gradient, max_sweeps
+        self.x, self.step = np.array(start), np.zeros((self.m + 1, self.k))
+        self.prepare(tol, value)
+        if accuracy:
+            self.damp(sizes)
         self.response, self.mix = np.zeros((self.k, self.n)), np.zeros(self.n)
         # Neighbours are often correlated, and a sweep that takes them in turn converges slowly.
-        order = np.argsort(np.arange(self.m + self.fit_intercept) * 0.6180339887 % 1)
-        cdef const int64_t[::1] columns = order.astype(np.int64)
+        cdef int64_t[::1] columns = np.empty(self.m + self.fit_intercept, np.int64)
+        cdef fl_int size = columns.shape[0], stride = <fl_int>(0.618 * size) + 1, i
+        while gcd(stride, size) > 1 and size:
+            stride += 1
+        for i in range(size):
+            columns[i] = i * stride % size
         while self.budget > 0:
             turn, self.budget = turn + 1, self.budget - 1
             # Going half as far again as each minimum speeds up the slow tail.
@@ -164,18 +218,18 @@ cdef class ColumnModel:
             if turn >= patience and not settled:
                 total += self.solve_face(accuracy * total)
                 turn, patience, last_gain, everything = 0, RETURN, 0, True
-        return penalty.settle(start, self.x.base, self.step.base)
+        return self.penalty.settle(start, self.x.base, self.step.base)
 
     cdef inline Column column(self, fl_int j) noexcept nogil:
         if j == self.m:
             return Column(self.n, NULL, &self.ones[0])
         if self.line[j] >= 0:
             return Column(self.n, NULL, &self.full[self.line[j], 0])
-        return Column(self.indptr[j + 1] - self.indptr[j], &self.rows[self.indptr[j]],
-                      &self.values[self.indptr[j]])
+        return Column(self.starts[j + 1] - self.starts[j], &self.rows[self.starts[j]],
+                      &self.values[self.starts[j]])
 
     cdef inline double slope(self, Column column, fl_int j, fl_int c) noexcept nogil:
-        cdef double slope = self.gradient[j, c] - self.ridges[j, c] * self.step[j, c]
+        cdef double slope = self.gradient[j, c] - self.ridges[j] * self.step[j, c]
         slope += dot_column(column, &self.response[c, 0])
         if self.k > 1:
             slope -= dot_column_with(column, &self.weights[c, 0], &self.mix[0])
@@ -184,7 +238,7 @@ cdef class ColumnModel:
     cdef inline double curvature(self, Column column, fl_int j, fl_int c) noexcept nogil:
         if self.diagonal[j, c] == 0:
             self.diagonal[j, c] = 1e-280 + column_curvature(column, &self.curvatures[c, 0])
-        return self.diagonal[j, c] + self.ridges[j, c]
+        return self.diagonal[j, c] + self.ridges[j]
 
     cdef double sweep(self, const int64_t[::1] order, bint everything, double stretch) noexcept:
         """Returns the sum of each coefficient's curvature times its squared change."""
@@ -235,7 +289,7 @@ cdef class ColumnModel:
         with nogil:
             for i in range(face.shape[0]):
                 j, c = face[i] // self.k, face[i] % self.k
-                out[i] = dot_column(self.column(j), &response[c, 0]) + self.ridges[j, c] * move[i]
+                out[i] = dot_column(self.column(j), &response[c, 0]) + self.ridges[j] * move[i]
         return out.base
 
     cdef double solve_face(self, double enough) except -1:

@@ -4,7 +4,7 @@ It touches no rows and never judges convergence. `Descent.run` yields what it ne
 whoever drives it supplies that before asking again.
 """
 cimport numpy as cnp
-from libc.math cimport INFINITY, fabs, isfinite
+from libc.math cimport INFINITY, fabs, isfinite, log
 
 from fastlogit._kernels.core cimport fl_int
 from fastlogit._kernels.penalty cimport Penalty
@@ -27,7 +27,7 @@ cdef double STRETCH = 8  # the longest such step: longer ones leave too little c
 cdef double NARROW = 0.01  # of the predicted gain: what may be left within a bracket
 cdef double SETTLED = 1e-3  # a relative fall of the objective that hardly changes the Hessian
 cdef double FAR = 5e-6  # a relative gain below which no step is wild
-cdef int MAX_TRIALS = 50, MAX_IDLE = 3
+cdef int MAX_TRIALS = 50, MAX_IDLE = 3, MIN_AGE = 6
 
 
 cdef class Evaluation:
@@ -132,6 +132,7 @@ cdef class Descent:
     cdef readonly list values
     cdef readonly double gain, last_gain
     cdef readonly bint slow  # the last gain fell little, though the objective has all but settled
+    cdef readonly bint settled  # a model is due for its slow steps, not because the point has moved
     cdef readonly fl_int age  # of the model, in steps
     cdef public Evaluation there
     cdef public cnp.ndarray means  # of the columns, if their offsets may magnify rounding
@@ -140,22 +141,24 @@ cdef class Descent:
     cdef Penalty penalty
     cdef object model
     cdef list pairs
-    cdef double price, model_value, least_gain
+    cdef double price, model_value, first_gain, least_gain
     cdef fl_int lifetime, memory, max_iter, n_idle
-    cdef bint newton, proposed
+    cdef bint newton, renewable, proposed
 
     def __init__(self, Evaluation here not None, Penalty penalty not None, fl_int max_iter):
         self.here, self.penalty, self.max_iter = here, penalty, max_iter
         self.values, self.pairs = [], []
         self.gain = self.last_gain = self.least_gain = INFINITY
 
-    def use(self, model, double price, fl_int lifetime, fl_int memory, bint newton):
+    def use(self, model, double price, fl_int lifetime, fl_int memory, bint newton,
+            bint renewable):
         """Take a model that cost `price` steps, for at most `lifetime` of them.
 
-        L-BFGS corrects it by `memory` past steps. A `newton` model gives a step its length.
+        L-BFGS corrects it by `memory` past steps. A `newton` model gives a step its length. One
+        that is `renewable` would be better for more rows.
         """
         self.model, self.price, self.lifetime = model, price, lifetime
-        self.memory, self.newton = memory, newton
+        self.memory, self.newton, self.renewable = memory, newton, renewable
         self.model_value, self.age, self.proposed = self.here.value, 0, False
 
     def forget(self):
@@ -178,6 +181,8 @@ cdef class Descent:
             self.propose()
             if self.temper is not None and self.gain > FAR * self.here.value:
                 self.try_tempering()
+            if not self.age:
+                self.first_gain = self.gain
             self.slow = SLOW * self.last_gain < self.gain < SETTLED * self.here.value
             if not asked and (self.gain <= self.aim * self.here.value
                               or SLOW * self.last_gain < self.gain <= self.enough):
@@ -202,13 +207,20 @@ cdef class Descent:
                 yield Need.HELP
 
     cdef bint is_due(self) except -1:
-        """A model is renewed once its steps have cost as much as it did, if it has gone stale."""
+        """A model is renewed once its steps have cost as much as it did, if the objective has moved
+        since; and later if it has not, unless the end is too near to repay a new one."""
+        self.settled = False
         if self.model is None or self.age >= self.lifetime:
             return True
         cdef double moved = (self.model_value - self.here.value) / self.here.value
-        if self.newton and self.age > self.price and self.slow:
+        if moved >= SETTLED and self.age >= self.price * (1 if moved > 10 * SETTLED else 2):
             return True
-        return moved >= SETTLED and self.age >= self.price * (1 if moved > 10 * SETTLED else 2)
+        if not self.renewable or self.age < max(2 * self.price, 1 if self.slow else MIN_AGE):
+            return False
+        cdef double fall = log(self.first_gain / self.gain) / self.age
+        cdef double left = log(self.gain / (self.aim * self.here.value / 100))
+        self.settled = self.age > 8 * max(self.price, 1) or not left < 3 * self.price * fall
+        return self.settled
 
     cdef propose(self):
         """The two loops of L-BFGS (Nocedal and Wright, algorithm 7.4) around the model's step."""

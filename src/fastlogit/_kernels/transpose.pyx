@@ -3,6 +3,7 @@ import numpy as np
 
 cimport numpy as cnp
 from libc.stdint cimport int32_t, int64_t
+from libc.string cimport memset
 
 from fastlogit._kernels.arrays cimport Matrix, address, empty, raise_faults
 from fastlogit._kernels.core cimport FL_BROKEN_CSR, FL_F32, fl_int, fl_integer_at, fl_matrix
@@ -10,59 +11,88 @@ from fastlogit._kernels.runtime cimport boundary, chunks_for, reals, run
 
 cnp.import_array()
 
+cdef enum:
+    BATCH = 512  # entries that are picked out before they are dealt to their columns
+
 cdef struct Job:
     fl_matrix X
     fl_int n_kept, n_chunks
-    const int32_t *places  # each column's place among the kept ones, or n_kept
+    const int32_t *places  # each column's place among the kept ones, or -1
     int64_t *cursors  # a line for each chunk: first its counts, then where its next entries go
     int32_t *rows
     double *values
 
+cdef struct Entry:
+    int32_t place, row
+    fl_int at
+
+
+cdef inline void deal(const Job *job, int64_t *cursors, const Entry *entries,
+                      fl_int n) noexcept nogil:
+    cdef fl_int i, to, at
+    for i in range(n):
+        to, at = cursors[entries[i].place], entries[i].at
+        cursors[entries[i].place] += 1
+        if job.rows:
+            job.rows[to] = entries[i].row
+            job.values[to] = (
+                (<float *>job.X.data)[at] if job.X.dtype == FL_F32 else (<double *>job.X.data)[at])
+
 
 cdef int visit_chunk(void *pointer, fl_int chunk, char *_scratch) noexcept nogil:
-    """Count the entries, or copy them if there is room yet. Unwanted ones go to a last column
-    that never advances, which saves a branch that could not be predicted."""
+    """Count the entries, or copy them if there is room yet. Each is written to the batch, which
+    advances only for a wanted one: that saves a branch that could not be predicted."""
     cdef Job job = (<Job *>pointer)[0]
     cdef fl_matrix X = job.X
-    cdef int64_t *cursors = job.cursors + chunk * (job.n_kept + 1)
-    cdef fl_int i, row, at, place
-    for i in range(boundary(X.n_rows, job.n_chunks, chunk),
-                   boundary(X.n_rows, job.n_chunks, chunk + 1)):
-        if not reals(False).sound_rows(&X, i, i + 1):
+    cdef int64_t *cursors = job.cursors + chunk * job.n_kept
+    cdef fl_int first = boundary(X.n_rows, job.n_chunks, chunk), i, row, at, n = 0
+    cdef fl_int last = boundary(X.n_rows, job.n_chunks, chunk + 1)
+    cdef Entry entries[BATCH]
+    cdef int32_t place
+    for i in range(first, last):
+        if (i - first) % 16 == 0 and not reals(False).sound_rows(&X, i, min(i + 16, last)):
             return FL_BROKEN_CSR
         row = X.index[i] if X.index else i
         for at in range(fl_integer_at(X.indptr, X.wide_indices, row),
                         fl_integer_at(X.indptr, X.wide_indices, row + 1)):
             place = job.places[fl_integer_at(X.indices, X.wide_indices, at)]
-            if job.rows:
-                job.rows[cursors[place]] = i
-                job.values[cursors[place]] = (
-                    (<float *>X.data)[at] if X.dtype == FL_F32 else (<double *>X.data)[at])
-            cursors[place] += place < job.n_kept
+            entries[n].place, entries[n].row, entries[n].at = place, i, at
+            n += place >= 0
+            if n == BATCH:
+                deal(&job, cursors, entries, n)
+                n = 0
+    deal(&job, cursors, entries, n)
     return 0
 
 
-def gather_columns(Matrix X not None, columns):
+def gather_columns(Matrix X not None, const int64_t[::1] columns not None):
     """The values, rows and indptr of a CSC matrix of the given columns."""
     cdef Job job
+    cdef fl_int m = columns.shape[0], d = X.view.n_cols, j, chunk, count
     if X.view.indptr == NULL or X.view.n_rows >= 2**31:
         raise ValueError("Expected fewer than 2^31 CSR rows.")
-    job.X, job.n_kept, job.rows = X.view, len(columns), NULL
-    job.n_chunks = chunks_for(X.work(1), min(16, X.n_values() / (64 * job.n_kept + 1)))
-    cdef cnp.ndarray places = np.full(X.view.n_cols, job.n_kept, np.int32)
-    cdef cnp.ndarray cursors = np.zeros((job.n_chunks, job.n_kept + 1), np.int64)
-    places[columns] = np.arange(job.n_kept)
-    job.places, job.cursors = <int32_t *>places.data, <int64_t *>cursors.data
+    job.X, job.n_kept, job.rows = X.view, m, NULL
+    job.n_chunks = chunks_for(X.work(1), min(16, X.n_values() / (64 * m + 1)))
+    cdef cnp.ndarray places = empty(1, d, cnp.NPY_INT32)
+    cdef cnp.ndarray cursors = np.zeros((job.n_chunks, m), np.int64)
+    job.places = <int32_t *>memset(places.data, -1, d * sizeof(int32_t))
+    job.cursors = <int64_t *>cursors.data
+    for j in range(m):
+        if not 0 <= columns[j] < d:
+            raise IndexError(f"X has no column {columns[j]}.")
+        (<int32_t *>places.data)[columns[j]] = j
     raise_faults(run(visit_chunk, &job, job.n_chunks, X.work(1), 0))
 
-    cursors[:, job.n_kept] = 16  # a cache line for each chunk's unwanted entries
-    ends = np.cumsum(cursors.T).reshape(-1, job.n_chunks).T
-    cursors[...] = ends - cursors
-    indptr = cursors[0].copy()
-    cdef cnp.ndarray rows = np.empty(ends.max(), np.int32), values = np.empty(ends.max())
+    cdef int64_t[::1] starts = np.zeros(m + 1, np.int64)
+    for j in range(m):
+        starts[j + 1] = starts[j]
+        for chunk in range(job.n_chunks):
+            count, job.cursors[chunk * m + j] = job.cursors[chunk * m + j], starts[j + 1]
+            starts[j + 1] += count
+    cdef cnp.ndarray rows = np.empty(starts[m], np.int32), values = np.empty(starts[m])
     job.rows, job.values = <int32_t *>rows.data, <double *>values.data
     raise_faults(run(visit_chunk, &job, job.n_chunks, X.work(1), 0))
-    return values[:indptr[job.n_kept]], rows[:indptr[job.n_kept]], indptr
+    return values, rows, starts.base
 
 
 cdef enum:

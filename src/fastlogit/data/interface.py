@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from typing import Any, Protocol
 
 from fastlogit._kernels.state import State
+from fastlogit.data.gathered import Gathered
 from fastlogit.data.loss_table import Loss
 from fastlogit.data.requests import (
     Array,
@@ -41,8 +42,8 @@ class Hessian(Protocol):
     def extended_product(self, direction: Array) -> tuple[LongSum, float, list[float], list[float]]:
         """The same for one direction, with twice the digits."""
 
-    def columns(self, columns: Array) -> list[tuple[Any, Array]]:
-        """For each block, some columns as CSC or in Fortran order, and the lines of weights."""
+    def columns(self, columns: Array) -> list[Gathered]:
+        """Some columns, from each block."""
 
 
 class Rows(Protocol):

@@ -18,6 +18,7 @@ from scipy.sparse import vstack
 
 from fastlogit._kernels.state import State
 from fastlogit.data.block import Block
+from fastlogit.data.gathered import Gathered
 from fastlogit.data.inputs import as_matrix
 from fastlogit.data.interface import Rows
 from fastlogit.data.loss_table import LOG_LOSS, Loss
@@ -170,7 +171,7 @@ class RemoteSample:
     def extended_product(self, direction: Array) -> tuple[LongSum, float, list[float], list[float]]:
         return self._sum(Sample.extended_product, direction)
 
-    def columns(self, columns: Array) -> list[tuple[Any, Array]]:
+    def columns(self, columns: Array) -> list[Gathered]:
         return self._sum(Sample.columns, columns)
 
 

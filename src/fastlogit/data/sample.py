@@ -5,12 +5,12 @@ from itertools import combinations
 from typing import Any
 
 import numpy as np
-from scipy.sparse import csc_array
 
 from fastlogit._kernels import moments, passes
 from fastlogit._kernels.arrays import Matrix, Problems
 from fastlogit._kernels.transpose import gather_columns, gather_lines
 from fastlogit.data import extended
+from fastlogit.data.gathered import Gathered
 from fastlogit.data.requests import Array, Standardisation
 from fastlogit.data.sums import LongSum, Triangle
 
@@ -51,16 +51,15 @@ class Sample:
         triangle = Triangle(np.zeros((size, size)))
         for at, matrix in extended.slabs(self.matrix, size * k):
             part = Sample(matrix, self.weights[:, at])
-            ((X, weights),) = part.columns(np.arange(len(centre)) if columns is None else columns)
-            X = np.column_stack(
-                [(X.toarray() if matrix.sparse else X) - centre, np.ones(X.shape[0])]
-            )
+            (found,) = part.columns(np.arange(len(centre)) if columns is None else columns)
+            X = found.as_matrix().toarray() if matrix.sparse else found.values.T
+            X = np.column_stack([X - centre, np.ones(len(X))])
             # Class c gives a row sqrt(q[c]) * (e_c - p), where 1 - p[c] is summed from the others.
             roots = np.ones((1, 1, 1))
             if k > 1:
                 roots = -part._probabilities().T[:, None] * (1 - np.eye(k))
                 roots -= np.eye(k) * roots.sum(axis=2, keepdims=True)
-            roots = roots * np.sqrt(weights.T)[..., None]
+            roots = roots * np.sqrt(part.weights.T)[..., None]
             triangle = triangle.with_rows(
                 (X[:, None, :, None] * roots[:, :, None]).reshape(-1, size)
             )
@@ -86,11 +85,10 @@ class Sample:
         product, square, reach = extended.product(self.matrix, self.weights, direction)
         return product, square, [reach], [self._least]
 
-    def columns(self, columns: Array) -> list[tuple[Any, Array]]:
-        if not self.matrix.sparse:
-            return [(gather_lines(self.matrix, columns).T, self.weights)]
-        shape = self.matrix.shape[0], len(columns)
-        return [(csc_array(gather_columns(self.matrix, columns), shape), self.weights)]
+    def columns(self, columns: Array) -> list[Gathered]:
+        if self.matrix.sparse:
+            return [Gathered(*gather_columns(self.matrix, columns), self.weights)]
+        return [Gathered(gather_lines(self.matrix, columns), None, None, self.weights)]
 
     @cached_property
     def _least(self) -> float:

@@ -10,11 +10,11 @@ from typing import NamedTuple
 from fastlogit.data.requests import Detail, Layout
 
 CALL = 100  # a step or a Gram matrix, however few the rows
-DENSE_VALUE, DENSE_SCORE = 1.3e-4, 0.35e-4  # a float32 value in a pass, and each of many scores
+DENSE_VALUE, DENSE_SCORE = 1.3e-4, 0.15e-4  # a float32 value in a pass, and each of many scores
 SPARSE_VALUE, SPARSE_SCORE = 12e-4, 5e-4
 ROW, COEFFICIENT = 0.002, 0.015  # the rest of a step, for each score
 DENSE_MOMENT, SPARSE_MOMENT, COLUMN_MOMENT = 3e-4, 25e-4, 0.04
-GRAM_ROW, GRAM_VALUE, DENSE_PAIR, SPARSE_PAIR = 0.02, 8e-4, 1e-5, 6e-4
+GRAM_ROW, GRAM_VALUE, DENSE_PAIR, SPARSE_PAIR = 0.02, 8e-4, 5e-6, 6e-4
 ENTRY, CHOLESKY = 0.004, 6e-6  # a matrix's entries; its size cubed, in float32
 QR = 1e-4  # rows times size squared
 DENSE_SWEEP, SPARSE_SWEEP = 4e-4, 15e-4  # a value in a sweep of coordinate descent

@@ -23,10 +23,13 @@ from fastlogit.solvers.whole import Whole
 # The share of a column's curvature that the others must leave unexplained, for a Cholesky factor
 # to keep two or three digits of it.
 SOUND_FLOAT32, SOUND_FLOAT64 = 1e-4, 1e-12
-MIN_STEPS = 6  # on a kind or a model, before it is judged too slow
+MIN_STEPS = 6  # on a kind, before it is judged too slow
 NEWTON_STEPS = 30  # more than whole Hessians need on any rows that they can resolve
+PRICES = {Kind.SHARED: 2, Kind.WHOLE: 0.7, Kind.QR: 0.7}  # by how little or much renewal helps
 ROUGH_STEPS = 16  # that a dense block on frequent columns takes with the mean curvature's diagonal
 ROWS_EACH, MIN_ROWS = 6, 1200  # for each coefficient of a working set, and for any
+ROUGH = 1e-4  # a sweep's share of the gain at which a sample's Gram matrix is solved well enough
+MIN_VALUES = 5e4  # below which drawing a sample costs about as much as it saves
 MAX_EFFORT = 16  # the most by which slow progress multiplies a working set's sample and sweeps
 
 
@@ -88,7 +91,7 @@ class Curvature:
         here, n_steps = descent.here, len(descent.values)
         if n_steps - self._since >= self._patience:
             self._take(self._next, n_steps)
-        elif descent.slow and descent.age and Kind.DIAGONAL < self.kind != Kind.CLASS_SAMPLED:
+        elif descent.settled:
             self.effort *= 2
         share = self.costs.share(self.kind, self.effort)
         if self.kind >= Kind.WHOLE:
@@ -114,10 +117,15 @@ class Curvature:
         lifetime = min(self._patience - age, 1e9)
         if kind is Kind.CLASS_SAMPLED:  # a few past steps mend the errors of its sample
             lifetime, memory = 1, min(3, age)
-        elif kind > Kind.DIAGONAL:
-            lifetime = min(lifetime, max(2 * price, MIN_STEPS))
-        price *= 0.7 if kind >= Kind.WHOLE else 1
-        descent.use(self.model, price, math.ceil(lifetime), memory, kind >= Kind.CLASS_SAMPLED)
+        price *= PRICES.get(kind, 1)
+        descent.use(
+            self.model,
+            price,
+            math.ceil(lifetime),
+            memory,
+            kind >= Kind.CLASS_SAMPLED,
+            kind > Kind.DIAGONAL,
+        )
 
     def _whole(self, here: Evaluation, share: float, n_steps: int) -> Whole:
         """If its factor has lost its digits, it is made again with more of them."""
@@ -159,12 +167,13 @@ class Curvature:
         metric = self.hessians.columns.metric
         sample = objective.rows.hessian(Sampling(here.position, share, metric))
         if self.kind is Kind.COLUMNS:
-            self.model = working_set.Gathered(
+            self.model = working_set.ByColumn(
                 self.hessians, sample, chosen, self.effort, descent.aim, here.value
             )
         else:
             self.model = self.hessians.whole(sample, chosen, self.kind is Kind.QR)
-        descent.use(self.model, 0, 1, 0, True)
+            self.model.roughness = ROUGH / self.effort**3 if share < 1 else 1e-8
+        descent.use(self.model, 0, 1, 0, True, True)
 
     def costs_of(self, chosen: Any, here: Evaluation) -> Costs:
         return Costs(self.objective.rows.layout, max(1, len(chosen)), here.theta.shape[1])
@@ -174,7 +183,7 @@ class Curvature:
         rows, n_rows = self.objective.rows, self.objective.rows.layout.n_rows
         n_used = max(n_columns, int((here.theta != 0).sum()))
         wanted = self.effort * max(ROWS_EACH * n_used, MIN_ROWS)
-        if self.effort == MAX_EFFORT:
+        if self.effort == MAX_EFFORT or rows.layout.n_values < MIN_VALUES:
             return 1.0
         if wanted >= MAX_SHARE * n_rows and self.effort == 1 and n_rows > 2 * MIN_ROWS:
             # Half as many will do, if they include all that still have much curvature.

@@ -163,7 +163,7 @@ class Prover:
             return self._corrected(
                 here,
                 share,
-                lambda h: working_set.Gathered(hessians, h, chosen, 1, self.tol, here.value),
+                lambda h: working_set.ByColumn(hessians, h, chosen, 1, self.tol, here.value),
             )
         return self._corrected(here, share, lambda h: hessians.whole(h, chosen, kind is Kind.QR))
 

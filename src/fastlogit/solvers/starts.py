@@ -67,7 +67,8 @@ class Thinning:
             # More than its share of the L2 penalty keeps a column that is rare here from running away.
             own = Penalty(penalty.l1 / step, penalty.l2 / step**0.5, penalty.lower, penalty.upper)
             plan = self.planner(shape._replace(layout=rows.layout))
-            noise = 0.5 * start.size / rows.layout.n_rows  # how far its own optimum is from ours
+            # Its own optimum is about size / 2n from ours, and one Newton step goes over 90% of the way.
+            noise = 5 * start.size / rows.layout.n_rows
             thinned = replace(objective, rows=rows, penalty=own)
             start = yield from descend_roughly(thinned, columns, plan, start, noise)
             penalty.clip(start)

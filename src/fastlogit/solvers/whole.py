@@ -25,6 +25,8 @@ class Whole:
     A with A'A that square. `centre` is its origin, and `means` the middle of the rows by curvature.
     """
 
+    roughness = 1e-8  # under kinks: the share of a step's gain that its last sweep may make
+
     def __init__(
         self,
         objective: Objective,
@@ -112,7 +114,9 @@ class Whole:
         square.ravel()[:: start.size + 1] += damping.ravel()
         root = np.vstack([self.matrix, np.diag(np.sqrt(damping.ravel()))]) if self.is_root else None
         slope = self.penalty.levelled(slope, start)
-        step = active_set.minimise(square, root, slope, start, self.penalty, exact or self.is_root)
+        step = active_set.minimise(
+            square, root, slope, start, self.penalty, 0 if exact or self.is_root else self.roughness
+        )
         if not exact:
             self.penalty.balance(start, step)
         return step
