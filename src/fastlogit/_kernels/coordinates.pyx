@@ -7,6 +7,7 @@ from math import gcd
 
 import numpy as np
 
+cimport cython
 from cpython.exc cimport PyErr_CheckSignals
 from libc.math cimport fabs, sqrt
 from libc.stdint cimport int32_t, int64_t
@@ -22,7 +23,7 @@ from fastlogit._kernels.penalty cimport (
     piece_towards,
     violation,
 )
-from fastlogit._kernels.runtime cimport reals
+from fastlogit._kernels.runtime cimport add_parts, boundary, chunks_for, reals, run
 from fastlogit._kernels.vectors cimport add, dot
 
 cdef enum:
@@ -66,8 +67,13 @@ cdef inline double dot_column_with(Column column, const double *first,
 cdef inline void add_column(Column column, double factor, const double *scales,
                             double *vector) noexcept nogil:
     cdef fl_int i
-    if column.rows == NULL:
+    if column.rows == NULL and scales == NULL:
+        reals(False).add_and_dot(vector, factor, column.values, NULL, column.n)
+    elif column.rows == NULL:
         reals(False).add_product(vector, factor, column.values, scales, column.n)
+    elif scales == NULL:
+        for i in range(column.n):
+            vector[column.rows[i]] += factor * column.values[i]
     else:
         for i in range(column.n):
             vector[column.rows[i]] += factor * column.values[i] * scales[column.rows[i]]
@@ -83,6 +89,16 @@ cdef double column_curvature(Column column, const double *curvatures) noexcept n
     return total
 
 
+cdef struct Job:
+    void *model
+    const int64_t *face
+    const double *move
+    double *lines
+    double *out
+    fl_int size, n_chunks
+
+
+@cython.final
 cdef class ColumnModel:
     """The Hessian X' H X on some gathered columns and an intercept: see data/gathered.py.
 
@@ -91,7 +107,7 @@ cdef class ColumnModel:
     lines, less their means, which are in `centre`.
     """
     cdef readonly object centre
-    cdef fl_int n, m, k
+    cdef fl_int n, m, k, n_values  # the last is of the face that conjugate gradients work on
     cdef const double[:, ::1] weights, proba, curvatures, gradient
     cdef const double[::1] ones, values
     cdef const int64_t[::1] starts
@@ -270,26 +286,25 @@ cdef class ColumnModel:
 
     cdef scores(self, const int64_t[::1] face, const double[::1] move):
         """How the rows' scores change as the coefficients on a face move."""
-        cdef double[:, ::1] change = np.zeros((self.k, self.n))
-        cdef fl_int i
-        with nogil:
-            for i in range(face.shape[0]):
-                add_column(self.column(face[i] // self.k), move[i], &self.ones[0],
-                           &change[face[i] % self.k, 0])
-        return change.base
+        cdef double work = 24.0 * self.n_values
+        cdef fl_int n_chunks = chunks_for(work, self.n_values / (16.0 * self.n * self.k + 1))
+        cdef double[:, :, ::1] parts = np.zeros((n_chunks, self.k, self.n))
+        cdef Job job = Job(<void *>self, &face[0], &move[0], &parts[0, 0, 0], NULL, face.shape[0],
+                           n_chunks)
+        run(scatter_chunk, &job, n_chunks, work, 0)
+        add_parts(job.lines, n_chunks, self.k * self.n)
+        return parts.base[0]
 
     cdef product(self, const int64_t[::1] face, const double[::1] move):
         change = self.scores(face, move)
         if self.k > 1:
             change -= np.einsum("ci,ci->i", self.proba, change)
-        change *= self.weights
-        cdef const double[:, ::1] response = change
+        cdef double[:, ::1] response = change * self.weights
         cdef double[::1] out = np.empty(face.shape[0])
-        cdef fl_int i, j, c
-        with nogil:
-            for i in range(face.shape[0]):
-                j, c = face[i] // self.k, face[i] % self.k
-                out[i] = dot_column(self.column(j), &response[c, 0]) + self.ridges[j] * move[i]
+        cdef double work = 24.0 * self.n_values
+        cdef Job job = Job(<void *>self, &face[0], &move[0], &response[0, 0], &out[0],
+                           face.shape[0], chunks_for(work, 16))
+        run(gather_chunk, &job, job.n_chunks, work, 0)
         return out.base
 
     cdef double solve_face(self, double enough) except -1:
@@ -305,8 +320,10 @@ cdef class ColumnModel:
         cdef double length, room, square = 0, before, turn = 0, gain, trend = 0, total = 0
         cdef bint within
         cdef Piece piece
+        self.n_values = 0
         for i in range(size):
             j, c = face[i] // self.k, face[i] % self.k
+            self.n_values += self.column(j).n
             piece = piece_towards(self.penalty.term(j, self.m), self.x[j, c], 0)
             low[i], high[i] = piece.lower - self.x[j, c], piece.upper - self.x[j, c]
             pull[i] = -self.slope(self.column(j), j, c) - piece.slope
@@ -340,7 +357,8 @@ cdef class ColumnModel:
             if within or 4 * (trend + square) <= enough:
                 break
             PyErr_CheckSignals()
-        self.apply(face, move)
+        if size:
+            self.apply(face, move)
         return total
 
     cdef apply(self, const int64_t[::1] face, const double[::1] move):
@@ -355,3 +373,24 @@ cdef class ColumnModel:
         add(self.response.base, 1, change * self.weights)
         if self.k > 1:
             add(self.mix.base, 1, np.einsum("ci,ci->i", self.proba, change))
+
+
+cdef int scatter_chunk(void *pointer, fl_int chunk, char *_scratch) noexcept nogil:
+    cdef Job *job = <Job *>pointer
+    cdef fl_int n = (<ColumnModel>job.model).n, k = (<ColumnModel>job.model).k, i
+    for i in range(boundary(job.size, job.n_chunks, chunk),
+                   boundary(job.size, job.n_chunks, chunk + 1)):
+        add_column((<ColumnModel>job.model).column(job.face[i] // k), job.move[i], NULL,
+                   job.lines + (chunk * k + job.face[i] % k) * n)
+    return 0
+
+
+cdef int gather_chunk(void *pointer, fl_int chunk, char *_scratch) noexcept nogil:
+    cdef Job *job = <Job *>pointer
+    cdef fl_int n = (<ColumnModel>job.model).n, k = (<ColumnModel>job.model).k, i, j
+    for i in range(boundary(job.size, job.n_chunks, chunk),
+                   boundary(job.size, job.n_chunks, chunk + 1)):
+        j = job.face[i] // k
+        job.out[i] = (<ColumnModel>job.model).ridges[j] * job.move[i] + dot_column(
+            (<ColumnModel>job.model).column(j), job.lines + job.face[i] % k * n)
+    return 0

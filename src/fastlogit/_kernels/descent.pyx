@@ -208,18 +208,18 @@ cdef class Descent:
 
     cdef bint is_due(self) except -1:
         """A model is renewed once its steps have cost as much as it did, if the objective has moved
-        since; and later if it has not, unless the end is too near to repay a new one."""
+        since, and later if it has not. The end may be too near to repay a new one."""
         self.settled = False
         if self.model is None or self.age >= self.lifetime:
             return True
         cdef double moved = (self.model_value - self.here.value) / self.here.value
+        cdef double fall = log(self.first_gain / self.gain) / max(1, self.age - 1)
+        cdef bint repaid = not log(self.gain / (self.aim * self.here.value / 100)) < (
+            3 * self.price * fall)
         if moved >= SETTLED and self.age >= self.price * (1 if moved > 10 * SETTLED else 2):
-            return True
-        if not self.renewable or self.age < max(2 * self.price, 1 if self.slow else MIN_AGE):
-            return False
-        cdef double fall = log(self.first_gain / self.gain) / self.age
-        cdef double left = log(self.gain / (self.aim * self.here.value / 100))
-        self.settled = self.age > 8 * max(self.price, 1) or not left < 3 * self.price * fall
+            return repaid
+        if self.renewable and self.age >= max(2 * self.price, 1 if self.slow else MIN_AGE):
+            self.settled = repaid or self.age > 8 * max(self.price, 1)
         return self.settled
 
     cdef propose(self):

@@ -16,7 +16,7 @@ from fastlogit.data.interface import Hessian
 from fastlogit.data.requests import Array, Precision, Sampling, Standardisation
 from fastlogit.solvers import conjugate, working_set
 from fastlogit.solvers.certificate import Certificate, Sizes
-from fastlogit.solvers.costs import MAX_SHARE, Costs, Kind
+from fastlogit.solvers.costs import MAX_SHARE, ROWS_EACH, Costs, Kind
 from fastlogit.solvers.curvature import Curvature
 from fastlogit.solvers.hessians import NONE
 from fastlogit.solvers.objective import Objective
@@ -28,7 +28,7 @@ FLOOR = 0.0, 1e-7, 1e-20
 ROUNDS = 4  # of correction, each of which takes out most of what the last one left
 ACCURACY = 1e-8  # the share of its gain that an iterative correction may leave
 LOOSENESS = 0.9  # a share s of the rows proves about this many times the true gap, over s
-INTERCEPT_ROWS, CLASS_ROWS = 2048, 16  # that correct the intercepts: in all, and for each class
+MIN_ROWS, CLASS_ROWS = 2048, 16  # in any correction, and for each class's intercept
 STIFF = 600  # coefficients whose slopes are corrected, where the whole Hessian is out of reach
 STIFF_MARGIN = 1.5  # by which correcting them may raise the terms of the others
 
@@ -49,7 +49,7 @@ def prove_by_intercepts(
         if gap <= tol or not objective.fit_intercept:
             return Proof(gap, 0, tol < gap and certificate.gap_by_intercept(True) <= tol)
     gain = float(np.sum(here.gradient[-1] ** 2 / (here.curvature + 1e-300))) / 2
-    share = max(INTERCEPT_ROWS, CLASS_ROWS * n_scores) / objective.rows.layout.n_rows
+    share = max(MIN_ROWS, CLASS_ROWS * n_scores) / objective.rows.layout.n_rows
     share = effort * max(share, 10 * gain / (tol * here.value + 1e-300))
     hessian = _sample(certificate, share, None)
     block, plain = _intercepts(objective, hessian), n_scores == 1 and not certificate.extended
@@ -85,7 +85,7 @@ class Prover:
 
         slopes = centred(here.gradient, self.curvature.model.means)
         forecast = self.objective.penalty.fenchel_gaps(here.theta, slopes)[0] + descent.gain
-        if forecast <= 0.9 * goal and (self.effort == 1 or not whole):
+        if forecast <= 0.8 * goal and (self.effort == 1 or not whole):
             return self._by_intercepts
         share = self._share(self.plan.costs, descent.gain / goal, credit)
         rate = min(max(descent.gain / descent.last_gain, 0.02), 0.8)
@@ -111,9 +111,11 @@ class Prover:
         """Enough rows for a gain that is this ratio of the goal; 0 if they cost too much yet."""
         if credit == math.inf:
             return 1.0
-        least = costs.share(Kind.WHOLE, self.effort)
-        share = min(1.0, max(least, LOOSENESS * ratio))
-        extra = costs.model(Kind.WHOLE, share) - costs.model(Kind.WHOLE, least)
+        least = max(MIN_ROWS, ROWS_EACH * costs.d * costs.k) / costs.layout.n_rows
+        share = min(1.0, self.effort * max(least, LOOSENESS * ratio))
+        extra = costs.model(Kind.WHOLE, share) - costs.model(
+            Kind.WHOLE, min(1.0, self.effort * least)
+        )
         return share if extra <= credit * costs.step else 0.0
 
     def _choose_working_set(

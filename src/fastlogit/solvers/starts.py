@@ -13,6 +13,7 @@ from fastlogit.data.interface import Rows
 from fastlogit.data.problems import others
 from fastlogit.data.requests import Array
 from fastlogit.solvers.columns import Columns
+from fastlogit.solvers.costs import Kind
 from fastlogit.solvers.descent import descend_roughly
 from fastlogit.solvers.objective import Objective
 from fastlogit.solvers.passes import Steps
@@ -67,8 +68,8 @@ class Thinning:
             # More than its share of the L2 penalty keeps a column that is rare here from running away.
             own = Penalty(penalty.l1 / step, penalty.l2 / step**0.5, penalty.lower, penalty.upper)
             plan = self.planner(shape._replace(layout=rows.layout))
-            # Its own optimum is about size / 2n from ours, and one Newton step goes over 90% of the way.
-            noise = 5 * start.size / rows.layout.n_rows
+            # Its own optimum is about size / 2n from ours. A Newton step goes 95% of the way there.
+            noise = (10 if plan.kinds[0] >= Kind.COLUMNS else 0.5) * start.size / rows.layout.n_rows
             thinned = replace(objective, rows=rows, penalty=own)
             start = yield from descend_roughly(thinned, columns, plan, start, noise)
             penalty.clip(start)
