@@ -84,7 +84,7 @@ def middle(const double[:, :] matrix not None, const double[::1] centre not None
     if not (is_root or matrix.shape[0] == size):
         raise ValueError("Expected a square matrix.")
     for j in range(m, -1, -1):
-        edge = squares = 1e-280
+        edge, squares = 0, 1e-280
         for c in range(k):
             if not is_root:
                 edge += matrix[m * k + c, j * k + c]

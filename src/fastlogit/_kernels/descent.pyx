@@ -27,7 +27,7 @@ cdef double STRETCH = 8  # the longest such step: longer ones leave too little c
 cdef double NARROW = 0.01  # of the predicted gain: what may be left within a bracket
 cdef double SETTLED = 1e-3  # a relative fall of the objective that hardly changes the Hessian
 cdef double FAR = 5e-6  # a relative gain below which no step is wild
-cdef int MAX_TRIALS = 50, MAX_IDLE = 3, MIN_AGE = 6
+cdef int MAX_TRIALS = 80, MAX_IDLE = 3, MIN_AGE = 6
 
 
 cdef class Evaluation:
@@ -112,8 +112,9 @@ cdef class LineSearch:
         if self.far.t < INFINITY:
             self.t = between(self.short, self.far, noise)
             # Rounding theta makes the slope jump, so a bracket may close with no flat point in it.
-            if (fabs(self.far.slope - self.short.slope) * (self.far.t - self.short.t)
-                    < -NARROW * self.slope and (self.best is not None or not -self.slope > noise)):
+            # A bend at a tiny t is real, and the curvature that it hides is worth finding.
+            left = fabs(self.far.slope - self.short.slope) * (self.far.t - self.short.t)
+            if left < -NARROW * self.slope and self.far.t > 1e-3 and self.best is not None:
                 return False
         elif t < 100:
             self.t = min((2 if self.stretching else 4) * t,

@@ -100,7 +100,7 @@ def margins(
     n_lowered, raised = 0, np.zeros(len(counted), bool)
     for at, rows in slabs(matrix, direction.shape[1] + 1):
         (scores, sizes), own = _scores(rows, direction), shares(at) > 0
-        slack = resolution * sizes
+        slack = resolution * sizes + EPSILON * np.abs(scores)
         lowest = np.where(own, scores + slack, np.inf).min(axis=0)
         n_lowered += np.count_nonzero(~((scores - slack).max(axis=0) <= lowest) & counted[at])
         lowest = np.where(own, scores - CLEAR * slack, np.inf).min(axis=0)

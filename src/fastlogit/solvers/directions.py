@@ -28,8 +28,8 @@ from fastlogit.solvers.result import Separation
 
 RESOLUTION = 2.0**-44  # 256 eps: what a few sums, or printing to 15 digits, do to a float64
 SUSPECT = 1e-3  # the most of its length that an aliased column can leave unexplained
-REFINEMENTS = 3  # each gains at least half of float64's digits
-MAX_PROJECTIONS = 12
+MAX_PROJECTIONS = 12  # each gains several digits
+EXACT = 1e-26  # what compensated scores can be wrong by
 SETTLED = 30  # rows with this many times the next step's gain as curvature are not running away
 # Changes of score, on rows that should not move, that may be only noise: beside near twins, and else.
 STRAYS = 1e-4, 1e-9
@@ -90,8 +90,12 @@ def _relations(
     relations[lines[suspects], np.arange(len(dropped))] = 1
     usable = np.arange(len(order))[:, None] < dropped
     usable[dropped], scale = False, factor.scale[:, None]
-    for _ in range(REFINEMENTS):
-        slope = centred(design.product(relations)[0][lines], centre[:, None])
+    before = np.inf
+    for _ in range(MAX_PROJECTIONS):
+        products, left, *_ = design.product(relations)
+        if not np.any(left < before / 4):
+            break
+        slope, before = centred(products[lines], centre[:, None]), np.minimum(left, before)
         half = solve_triangular(lower, slope[order] * scale * usable, lower=True) * usable
         slope[:] = 0
         slope[order] = solve_triangular(lower, half, lower=True, trans="T") * scale
@@ -134,6 +138,8 @@ def find_separation(curvature: Curvature, descent: Descent) -> Separation | None
                 break
             direction = direction - model().minimise(objective.restrict(product), direction, 1e-12)
             before = squares.item()
+        if not total and (found := _checked(objective, direction, EXACT)):  # every row is separated
+            return found
         for stray in STRAYS:
             if found := _checked(
                 objective, _cleaned(direction, means, spreads, stray * (total > 0))
@@ -142,7 +148,9 @@ def find_separation(curvature: Curvature, descent: Descent) -> Separation | None
     return None
 
 
-def _checked(objective: Objective, direction: Array) -> Separation | None:
+def _checked(
+    objective: Objective, direction: Array, resolution: float = RESOLUTION
+) -> Separation | None:
     coef, penalty = direction[:-1], objective.penalty
     blocked = (coef > 0) & (penalty.upper < np.inf) | (coef < 0) & (penalty.lower > -np.inf)
     if blocked.any() or not coef.any():
@@ -151,7 +159,7 @@ def _checked(objective: Objective, direction: Array) -> Separation | None:
     if objective.scores is not None:  # a class that is left out keeps pace with another
         absent = np.setdiff1d(np.arange(direction.shape[1]), objective.scores)
         direction[:, absent] = direction[:, objective.scores[:1]]
-    n_lowered, raised = objective.rows.margins(objective.targets, direction, RESOLUTION)
+    n_lowered, raised = objective.rows.margins(objective.targets, direction, resolution)
     rows = np.flatnonzero(np.concatenate(raised))
     return Separation(direction, rows) if len(rows) and not n_lowered else None
 

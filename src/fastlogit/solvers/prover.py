@@ -25,7 +25,7 @@ from fastlogit.solvers.whole import Whole
 # Rows with less than this share of the mean loss as their curvature are not corrected, since a
 # correction's reach is its length over the root of the least curvature. For each precision:
 FLOOR = 0.0, 1e-7, 1e-20
-ROUNDS = 4  # of correction, each of which takes out most of what the last one left
+ROUNDS = 8  # of correction, each of which takes out most of what the last one left
 ACCURACY = 1e-8  # the share of its gain that an iterative correction may leave
 LOOSENESS = 0.9  # a share s of the rows proves about this many times the true gap, over s
 MIN_ROWS, CLASS_ROWS = 2048, 16  # in any correction, and for each class's intercept
