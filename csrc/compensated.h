@@ -23,14 +23,14 @@ INLINE long_total add_exact_product(long_total total, vec a, vec b) {
     return add_exactly(total, product, ((a1 * b1 - product) + a1 * b2 + a2 * b1) + a2 * b2);
 }
 
-static double compensated_dot(const double *x, const double *y, fl_int n, double *size) {
+static void compensated_dot(double *sum, fl_int stride, const double *x, const double *y,
+                            fl_int n) {
     long_total lanes = {{0}, {0}, {0}}, total = lanes;
     for (fl_int j = 0; j < n; j += LANES)
         lanes = add_exact_product(lanes, load_first(x + j, n - j), load_first(y + j, n - j));
     for (int lane = 0; lane < LANES; lane++)
         total = add_exactly(total, splat(lanes.high[lane]), splat(lanes.low[lane]));
-    *size = sum_lanes(lanes.size);
-    return total.high[0] + total.low[0];
+    sum[0] = total.high[0], sum[stride] = total.low[0], sum[2 * stride] = sum_lanes(lanes.size);
 }
 
 static void compensated_add(double *sums, fl_int stride, double a, const double *x, fl_int n) {

@@ -221,9 +221,9 @@ typedef struct {
     /* Stores the sum, the least and the greatest; the sum is NaN if any value is. */
     void (*sum_and_range)(const fl_column *values, fl_int first, fl_int last, double out[3]);
     double (*add_and_dot)(double *y, double a, const double *x, const double *z, fl_int n);
-    /* With twice the digits: x . y, and sums += a * x. compensated.h explains `size`, and the lines
-     * high, low and size of `sums`. */
-    double (*compensated_dot)(const double *x, const double *y, fl_int n, double *size);
+    /* With twice the digits: sum = x . y, and sums += a * x. A sum's high, low and size are
+     * `stride` apart: see compensated.h. */
+    void (*compensated_dot)(double *sum, fl_int stride, const double *x, const double *y, fl_int n);
     void (*compensated_add)(double *sums, fl_int stride, double a, const double *x, fl_int n);
     /* y += a * x * scales, and the sum of x * scales * z. */
     void (*add_product)(double *y, double a, const double *x, const double *scales, fl_int n);

@@ -66,8 +66,7 @@ cdef int multiply_chunk(void *pointer, fl_int chunk, char *scratch) noexcept nog
                 for at in range(row.n):
                     gathered[at] = line[row.columns[at]]
                 line = gathered
-            job.out[c * n + i] = reals(False).compensated_dot(
-                row.values, line, row.n, job.out + (k + c) * n + i)
+            reals(False).compensated_dot(job.out + c * n + i, k * n, row.values, line, row.n)
     return 0
 
 
@@ -96,14 +95,14 @@ cdef int combine_chunk(void *pointer, fl_int chunk, char *scratch) noexcept nogi
 
 
 def logits(Matrix X not None, point not None):
-    """The (k, n) scores at a (d + 1, k) point, and the sum of each one's terms' magnitudes."""
+    """The (k, n) scores at a (d + 1, k) point, as three arrays: high, low and size."""
     cdef fl_int n = X.view.n_rows, size = X.view.n_cols + 1, k = point.shape[1]
-    cdef cnp.ndarray lines = np.ascontiguousarray(point.T), out = np.empty((2, k, n))
+    cdef cnp.ndarray lines = np.ascontiguousarray(point.T), out = np.empty((3, k, n))
     cdef double work = 8 * k * X.work(1)
     cdef Job job = Job(&X.view, k, chunks_for(work, n / 16),
                        <double *>address(lines, cnp.NPY_DOUBLE, k * size), <double *>out.data)
     raise_faults(run(multiply_chunk, &job, job.n_chunks, work, 3 * size * sizeof(double)))
-    return out[0], out[1]
+    return out
 
 
 def combine_rows(Matrix X not None, factors not None):

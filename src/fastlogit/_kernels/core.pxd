@@ -151,7 +151,8 @@ cdef extern from "fastlogit.h" nogil:
         void (*sum_and_range)(const fl_column *, fl_int, fl_int, double *) noexcept nogil
         double (*add_and_dot)(double *, double, const double *, const double *,
                               fl_int) noexcept nogil
-        double (*compensated_dot)(const double *, const double *, fl_int, double *) noexcept nogil
+        void (*compensated_dot)(double *, fl_int, const double *, const double *,
+                                fl_int) noexcept nogil
         void (*compensated_add)(double *, fl_int, double, const double *, fl_int) noexcept nogil
         void (*add_product)(double *, double, const double *, const double *, fl_int) noexcept nogil
         double (*sum_product)(const double *, const double *, const double *, fl_int) noexcept nogil

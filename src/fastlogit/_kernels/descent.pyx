@@ -26,6 +26,7 @@ cdef double SLOW = 0.3
 cdef double STRETCH = 8  # the longest such step: longer ones leave too little curvature to factor
 cdef double NARROW = 0.01  # of the predicted gain: what may be left within a bracket
 cdef double SETTLED = 1e-3  # a relative fall of the objective that hardly changes the Hessian
+cdef double BLOCKED = 0.01  # of a step
 cdef double FAR = 5e-6  # a relative gain below which no step is wild
 cdef int MAX_TRIALS = 80, MAX_IDLE = 3, MIN_AGE = 6
 
@@ -74,13 +75,13 @@ cdef class LineSearch:
     cdef Penalty penalty
     cdef cnp.ndarray step, means
     cdef Trial short, far
-    cdef double t, slope
+    cdef double t, slope, width
     cdef bint eager, stretching
 
     def __init__(self, Evaluation start, step, double slope, Penalty penalty, bint eager):
         self.start, self.step, self.slope, self.penalty = start, step, slope, penalty
         self.t, self.short, self.far = 1, Trial(0, 0, slope), Trial(INFINITY, 0, 0)
-        self.eager = eager
+        self.eager, self.width = eager, INFINITY
 
     cdef cnp.ndarray trial(self):
         theta = cnp.PyArray_NewCopy(self.start.theta, cnp.NPY_CORDER)
@@ -110,11 +111,15 @@ cdef class LineSearch:
                 if not (self.stretching and t < STRETCH and self.far.t == INFINITY):
                     return False
         if self.far.t < INFINITY:
+            # A loss that grows exponentially would move one end by very little, time after time.
+            left, self.width = self.width, self.far.t - self.short.t
             self.t = between(self.short, self.far, noise)
+            if self.width > 0.9 * left:
+                self.t = self.short.t + self.width / 2
             # Rounding theta makes the slope jump, so a bracket may close with no flat point in it.
             # A bend at a tiny t is real, and the curvature that it hides is worth finding.
-            left = fabs(self.far.slope - self.short.slope) * (self.far.t - self.short.t)
-            if left < -NARROW * self.slope and self.far.t > 1e-3 and self.best is not None:
+            left = fabs(self.far.slope - self.short.slope) * self.width
+            if left < -NARROW * self.slope and self.far.t > BLOCKED and self.best is not None:
                 return False
         elif t < 100:
             self.t = min((2 if self.stretching else 4) * t,
@@ -134,6 +139,7 @@ cdef class Descent:
     cdef readonly double gain, last_gain
     cdef readonly bint slow  # the last gain fell little, though the objective has all but settled
     cdef readonly bint settled  # a model is due for its slow steps, not because the point has moved
+    cdef readonly fl_int n_blocked  # steps in a row that a bend, unseen by the model, cut short
     cdef readonly fl_int age  # of the model, in steps
     cdef public Evaluation there
     cdef public cnp.ndarray means  # of the columns, if their offsets may magnify rounding
@@ -204,6 +210,7 @@ cdef class Descent:
             if search.best is not None:
                 asked = False
                 self.advance(search.best)
+                self.n_blocked = self.n_blocked + 1 if search.short.t < BLOCKED else 0
             if search.best is None or self.n_idle >= MAX_IDLE:
                 yield Need.HELP
 
@@ -211,7 +218,7 @@ cdef class Descent:
         """A model is renewed once its steps have cost as much as it did, if the objective has moved
         since, and later if it has not. The end may be too near to repay a new one."""
         self.settled = False
-        if self.model is None or self.age >= self.lifetime:
+        if self.model is None or self.age >= self.lifetime or (self.newton and self.n_blocked):
             return True
         cdef double moved = (self.model_value - self.here.value) / self.here.value
         cdef double fall = log(self.first_gain / self.gain) / max(1, self.age - 1)

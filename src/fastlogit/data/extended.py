@@ -72,10 +72,10 @@ def product(matrix: Matrix, weights: Array, direction: Array) -> tuple[LongSum, 
     k, total = len(weights), LongSum(*np.zeros((3, *direction.shape)))
     square = reach = 0.0
     for at, rows in slabs(matrix, k):
-        q, change = weights[:, at], compensated.logits(rows, direction)[0]
-        top = q.argmax(axis=0)
+        q, (high, low, _) = weights[:, at], compensated.logits(rows, direction)
+        top, change = q.argmax(axis=0), high + low
         if k > 1:
-            change -= change[top, np.arange(len(top))]
+            change = (high - high[top, np.arange(len(top))]) + (low - low[top, np.arange(len(top))])
             change -= (q * change).sum(axis=0) / (q.sum(axis=0) + 1e-300)
         change *= q > 0
         total += _combine(rows, q * change, top, k)
@@ -88,8 +88,8 @@ def misfits(matrix: Matrix, directions: Array, counted: Array, resolution: float
     """See `Rows.misfits`."""
     counts = np.zeros(directions.shape[1], np.int64)
     for at, rows in slabs(matrix, len(counts)):
-        scores, sizes = compensated.logits(rows, directions)
-        counts += np.count_nonzero((np.abs(scores) > resolution * sizes) & counted[at], axis=1)
+        high, low, sizes = compensated.logits(rows, directions)
+        counts += np.count_nonzero((np.abs(high + low) > resolution * sizes) & counted[at], axis=1)
     return counts
 
 
@@ -109,10 +109,12 @@ def margins(
 
 
 def _scores(matrix: Matrix, point: Array) -> tuple[Array, Array]:
-    scores, sizes = compensated.logits(matrix, point)
-    if len(scores) > 1:
-        return scores, sizes
-    return np.vstack([np.zeros_like(scores), scores]), np.vstack([np.zeros_like(sizes), sizes])
+    """And their sizes. A softmax's are taken from the top one, before they are rounded."""
+    high, low, sizes = compensated.logits(matrix, point)
+    if len(high) == 1:
+        return np.vstack([np.zeros_like(high), high + low]), np.vstack([0 * sizes, sizes])
+    top = (high + low).argmax(axis=0), np.arange(high.shape[1])
+    return (high - high[top]) + (low - low[top]), sizes
 
 
 def _log_softmax(scores: Array) -> Array:

@@ -10,6 +10,7 @@ from functools import partial
 from typing import Any
 
 from fastlogit._kernels.descent import Descent, Evaluation
+from fastlogit.data.interface import Hessian
 from fastlogit.data.requests import Position, Precision, Sampling
 from fastlogit.solvers import conjugate, working_set
 from fastlogit.solvers.columns import Columns
@@ -29,6 +30,7 @@ PRICES = {Kind.SHARED: 2, Kind.WHOLE: 0.7, Kind.QR: 0.7}  # by how little or muc
 ROUGH_STEPS = 16  # that a dense block on frequent columns takes with the mean curvature's diagonal
 ROWS_EACH, MIN_ROWS = 6, 1200  # for each coefficient of a working set, and for any
 ROUGH = 1e-4  # a sweep's share of the gain at which a sample's Gram matrix is solved well enough
+LIFT = 1e-7  # of the mean loss: a curvature that counts only beside values 1e4 times the usual
 MIN_VALUES = 5e4  # below which drawing a sample costs about as much as it saves
 MAX_EFFORT = 16  # the most by which slow progress multiplies a working set's sample and sweeps
 
@@ -95,7 +97,7 @@ class Curvature:
             self.effort *= 2
         share = self.costs.share(self.kind, self.effort)
         if self.kind >= Kind.WHOLE:
-            self.model = self._whole(here, share, n_steps)
+            self.model = self._whole(descent, share)
             descent.forget()
         else:
             position, age = self._position(here), n_steps - self._since
@@ -127,12 +129,20 @@ class Curvature:
             kind > Kind.DIAGONAL,
         )
 
-    def _whole(self, here: Evaluation, share: float, n_steps: int) -> Whole:
+    def _sample(self, descent: Descent, share: float) -> Hessian:
+        """Rows with huge values are walls, which have curvature only very near to them. Steps that
+        go from one to another and back are shown them all, by a floor under every row's."""
+        here, rows, lifted = descent.here, self.objective.rows, descent.n_blocked > 1
+        floor = lifted * LIFT * here.value / rows.layout.n_rows
+        metric = self.hessians.columns.metric
+        return rows.hessian(Sampling(here.position, share, metric, floor=floor, lifted=lifted))
+
+    def _whole(self, descent: Descent, share: float) -> Whole:
         """If its factor has lost its digits, it is made again with more of them."""
         objective, hessians, is_root = self.objective, self.hessians, self.kind is Kind.QR
         if is_root:
             share = min(share, self.plan.qr_share(self.costs))
-        sample = objective.rows.hessian(Sampling(here.position, share, hessians.columns.metric))
+        sample = self._sample(descent, share)
         whole = hessians.whole(sample, None, is_root, hessians.float32 and not is_root)
         if is_root or whole.factor.unexplained > (
             SOUND_FLOAT32 if whole.float32 else SOUND_FLOAT64
@@ -145,13 +155,13 @@ class Curvature:
         elif hessians.free and share < 1 and not is_root:  # it may have missed a rare column's rows
             self.effort, share = math.inf, 1.0
         elif not is_root and self.plan.qr_share(self.costs):
-            self._take(Kind.QR, n_steps)
+            self._take(Kind.QR, len(descent.values))
         else:
             return whole
-        return self._whole(here, share, n_steps)
+        return self._whole(descent, share)
 
     def _renew_proximal(self, descent: Descent) -> None:
-        objective, here, n_steps = self.objective, descent.here, len(descent.values)
+        here, n_steps = descent.here, len(descent.values)
         if descent.slow:
             self.effort = min(2 * self.effort, MAX_EFFORT)
         chosen = working_set.choose_columns(self.hessians, here)
@@ -164,8 +174,7 @@ class Curvature:
             self.kind = self.plan.proximal_kind(costs, share, self.effort)
         if self.kind is Kind.WHOLE:
             share = max(share, costs.share(Kind.WHOLE, self.effort))
-        metric = self.hessians.columns.metric
-        sample = objective.rows.hessian(Sampling(here.position, share, metric))
+        sample = self._sample(descent, share)
         if self.kind is Kind.COLUMNS:
             self.model = working_set.ByColumn(
                 self.hessians, sample, chosen, self.effort, descent.aim, here.value
