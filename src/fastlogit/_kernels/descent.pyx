@@ -28,7 +28,7 @@ cdef double NARROW = 0.01  # of the predicted gain: what may be left within a br
 cdef double SETTLED = 1e-3  # a relative fall of the objective that hardly changes the Hessian
 cdef double BLOCKED = 0.01  # of a step
 cdef double FAR = 5e-6  # a relative gain below which no step is wild
-cdef int MAX_TRIALS = 80, MAX_IDLE = 3, MIN_AGE = 6
+cdef int MAX_TRIALS = 80, MAX_IDLE = 3, MIN_AGE = 6, MAX_BLOCKED = 6
 
 
 cdef class Evaluation:
@@ -80,7 +80,8 @@ cdef class LineSearch:
 
     def __init__(self, Evaluation start, step, double slope, Penalty penalty, bint eager):
         self.start, self.step, self.slope, self.penalty = start, step, slope, penalty
-        self.t, self.short, self.far = 1, Trial(0, 0, slope), Trial(INFINITY, 0, 0)
+        self.short, self.far = Trial(0, 0, slope), Trial(INFINITY, 0, 0)
+        self.t = min(1, 4 * start.value / fabs(slope))  # the objective cannot fall below 0
         self.eager, self.width = eager, INFINITY
 
     cdef cnp.ndarray trial(self):
@@ -139,7 +140,7 @@ cdef class Descent:
     cdef readonly double gain, last_gain
     cdef readonly bint slow  # the last gain fell little, though the objective has all but settled
     cdef readonly bint settled  # a model is due for its slow steps, not because the point has moved
-    cdef readonly fl_int n_blocked  # steps in a row that a bend, unseen by the model, cut short
+    cdef readonly fl_int n_blocked  # steps of late that a bend, unseen by the model, cut short
     cdef readonly fl_int age  # of the model, in steps
     cdef public Evaluation there
     cdef public cnp.ndarray means  # of the columns, if their offsets may magnify rounding
@@ -210,7 +211,8 @@ cdef class Descent:
             if search.best is not None:
                 asked = False
                 self.advance(search.best)
-                self.n_blocked = self.n_blocked + 1 if search.short.t < BLOCKED else 0
+            blocked = search.short.t < BLOCKED and self.gain > self.here.noise * self.here.value
+            self.n_blocked = min(self.n_blocked + 1, MAX_BLOCKED) if blocked else self.n_blocked // 2
             if search.best is None or self.n_idle >= MAX_IDLE:
                 yield Need.HELP
 

@@ -198,7 +198,7 @@ class Block:
     # Curvature
 
     def hessian(self, sampling: Sampling) -> Sample:
-        position, share, metric, score, scaled, floor, lifted = sampling
+        position, share, metric, score, scaled, floor, lift = sampling
         lines, k = self._kept(position)[0], position.targets.n_scores
         curvature = lines.sum(axis=0) if score is None and len(lines) > 1 else lines[score or 0]
         rows, curvature, importance = self._draw(curvature, share, metric)
@@ -210,10 +210,8 @@ class Block:
             weights *= rows.row_weights(position.targets.weight)
         if floor:
             weights[weights < floor] = 0
-        if lifted:
-            np.maximum(
-                weights, floor * (rows.row_weights(position.targets.weight) > 0), out=weights
-            )
+        if lift:
+            np.maximum(weights, lift * rows.row_weights(position.targets.weight), out=weights)
         if scaled and importance is not None:
             weights *= importance
         return Sample(rows.matrix, weights)

@@ -91,7 +91,7 @@ class Sampling(NamedTuple):
     score: int | None = None  # one line of the pass's curvature, rather than the whole Hessian
     scaled: bool = True  # by importance weights, to stand for all rows
     floor: float = 0.0  # curvature below this counts as 0
-    lifted: bool = False  # it is raised to the floor instead
+    lift: float = 0.0  # no row has less curvature than this times its weight
 
 
 class Standardisation(NamedTuple):

@@ -30,7 +30,7 @@ PRICES = {Kind.SHARED: 2, Kind.WHOLE: 0.7, Kind.QR: 0.7}  # by how little or muc
 ROUGH_STEPS = 16  # that a dense block on frequent columns takes with the mean curvature's diagonal
 ROWS_EACH, MIN_ROWS = 6, 1200  # for each coefficient of a working set, and for any
 ROUGH = 1e-4  # a sweep's share of the gain at which a sample's Gram matrix is solved well enough
-LIFT = 1e-7  # of the mean loss: a curvature that counts only beside values 1e4 times the usual
+LIFT = 1e-9  # the first such curvature, which counts only beside values 1e4 times the usual
 MIN_VALUES = 5e4  # below which drawing a sample costs about as much as it saves
 MAX_EFFORT = 16  # the most by which slow progress multiplies a working set's sample and sweeps
 
@@ -130,12 +130,14 @@ class Curvature:
         )
 
     def _sample(self, descent: Descent, share: float) -> Hessian:
-        """Rows with huge values are walls, which have curvature only very near to them. Steps that
-        go from one to another and back are shown them all, by a floor under every row's."""
-        here, rows, lifted = descent.here, self.objective.rows, descent.n_blocked > 1
-        floor = lifted * LIFT * here.value / rows.layout.n_rows
+        """A row has curvature only near its boundary, so Newton steps can run into rows that they
+        did not see: time after time, if those have huge values. As in Levenberg and Marquardt's
+        method, every row is then given some, and more while that goes on."""
+        lift = LIFT * 100.0 ** (descent.n_blocked - 2) if descent.n_blocked > 1 else 0.0
         metric = self.hessians.columns.metric
-        return rows.hessian(Sampling(here.position, share, metric, floor=floor, lifted=lifted))
+        return self.objective.rows.hessian(
+            Sampling(descent.here.position, share, metric, lift=lift)
+        )
 
     def _whole(self, descent: Descent, share: float) -> Whole:
         """If its factor has lost its digits, it is made again with more of them."""

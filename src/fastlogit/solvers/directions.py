@@ -128,7 +128,7 @@ def find_separation(curvature: Curvature, descent: Descent) -> Separation | None
     spreads = (
         spreads[varying] if objective.fit_intercept else np.sqrt(second / (total + 1e-300))[varying]
     )
-    lifted = Sampling(position, floor=floor / 100, lifted=True)
+    lifted = Sampling(position, lift=floor / 100)
     model = cache(lambda: _unpenalised_model(curvature, lifted, np.flatnonzero(moving)))
     for guess in here.theta, -descent.step:
         direction, before = level(guess * np.append(moving, True)[:, None]), np.inf
