@@ -32,6 +32,9 @@ PRAGMA(clang attribute push(__attribute__((target(FL_TARGET))), apply_to = funct
 #else
 #include "values.h"
 #include "matrices.h"
+#if FL_BITS == 64
+#include "long_sums.h"
+#endif
 #endif
 
 static void check_all(void) {
@@ -41,6 +44,9 @@ static void check_all(void) {
 #else
     check_values();
     check_matrices();
+#if FL_BITS == 64
+    check_long_sums();
+#endif
 #endif
 }
 

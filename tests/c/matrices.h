@@ -121,6 +121,65 @@ static void check_gram(const example *e) {
     }
 }
 
+/* Every other column of dense rows, ending with the last. */
+static void check_gram_columns(const example *e) {
+    fl_int n = e->n, d = e->d, m = (d + 1) / 2, stride = fl_padded(m + 1);
+    int64_t *columns = ZEROS(int64_t, m);
+    FOR(j, m) columns[j] = d - 1 - 2 * (m - 1 - j);
+    fl_gram gram = {.X = e->X, .weights = RANDOM(double, n, 0, 2), .n_kept = m, .columns = columns,
+                    .centre = RANDOM(double, m, -0.5, 0.5), .scale = RANDOM(double, m, 0.5, 1)};
+    real *out = ZEROS(real, (m + 1) * stride);
+    double *u = RANDOM(double, m + 1, 1, 1), *wanted = ZEROS(double, (m + 1) * stride);
+    EQUAL(FL_TABLE.gram(&gram, 0, n, SCRATCH(FL_TABLE.gram_scratch(&gram)), out), 0);
+    FOR(i, n) {
+        FOR(j, m) u[j] = (e->x[i * d + columns[j]] - gram.centre[j]) * gram.scale[j];
+        FOR(a, m + 1) FOR(b, a + 1) wanted[a * stride + b] += gram.weights[i] * u[a] * u[b];
+    }
+    FOR(a, m + 1) FOR(b, a + 1) NEAR(out[a * stride + b], wanted[a * stride + b], n);
+}
+
+/* A pass's sums over the rows, given (n, k) residuals. The intercept's come last. */
+static void check_combined(const example *e, const double *residuals, const double *gradient, const fl_sums *sums) {
+    FOR(c, e->k) FOR(j, e->d + 1) {
+        double wanted = 0;
+        FOR(i, e->n) wanted += residuals[i * e->k + c] * (j < e->d ? e->x[i * e->d + j] : 1);
+        NEAR(j < e->d ? gradient[coef_at(e, c, j)] : sums[c].residual, wanted, e->n);
+    }
+}
+
+static void check_soft_labels(const example *e, bool pooled) {
+    fl_int n = e->n, k = e->k;
+    double *shares = RANDOM(double, n * k, 0, 1), *residuals = ZEROS(double, n * k), loss = 0;
+    FOR(i, n) {
+        double total = 0;
+        shares[i * k + i % k] = 0;
+        FOR(c, k) total += shares[i * k + c];
+        FOR(c, k) shares[i * k + c] /= total;
+    }
+    fl_problem problem = e->problem;
+    problem.labels = (fl_column){(const char *)shares, FL_F64, k * sizeof(double), 1};
+    problem.class_stride = sizeof(double), problem.pooled = pooled;
+    problem.curvature = ZEROS(float, pooled ? n : n * k);
+    fl_pass pass = e->pass;
+    pass.problems = &problem;
+    fl_sums *sums = ZEROS(fl_sums, k);
+    double *gradient = ZEROS(double, n_coef(e)), *curvatures = ZEROS(double, k);
+    EQUAL(FL_TABLE.accumulate(&pass, 0, n, SCRATCH(FL_TABLE.pass_scratch(&pass)), sums, gradient), 0);
+    FOR(i, n) {
+        double w = e->w[source_row(e, i)], *y = shares + source_row(e, i) * k, *p = e->p + i * k, total = 0;
+        FOR(c, k) {
+            double curvature = w * p[c] * (1 - p[c]);
+            loss -= w * y[c] * log(p[c]), residuals[i * k + c] = w * (p[c] - y[c]);
+            total += curvature, curvatures[c] += curvature;
+            if (!pooled) WITHIN(problem.curvature[c * n + i], curvature, 1e-5);
+        }
+        if (pooled) WITHIN(problem.curvature[i], total, 1e-5);
+    }
+    NEAR(sums[0].loss, loss, n);
+    FOR(c, k) NEAR(sums[c].curvature, curvatures[c], n);
+    check_combined(e, residuals, gradient, sums);
+}
+
 /* With no more classes than are drawn, the sample is the whole Hessian. */
 static void check_class_sample(const example *e) {
     fl_int n = e->n, d = e->d, k = e->k, stride = fl_padded(d + 1);
@@ -169,6 +228,31 @@ static void check_predictions(const example *e) {
             }
         }
     }
+}
+
+/* The model's coefficients serve as the direction. Every fifth row has no weight. */
+static void check_hessian_product(const example *e) {
+    fl_int n = e->n, k = e->k;
+    double *q = RANDOM(double, k * n, 0.01, 1), *residuals = ZEROS(double, n * k), square = 0;
+    FOR(c, k) FOR(i, n) q[c * n + i] *= i % 5 != 4;
+    fl_problem problem = {.n_scores = k, .hessian = q, .curvature = ZEROS(float, n)};
+    fl_pass pass = e->pass;
+    pass.problems = &problem;
+    fl_sums *sums = ZEROS(fl_sums, k);
+    double *product = ZEROS(double, n_coef(e));
+    EQUAL(FL_TABLE.accumulate(&pass, 0, n, SCRATCH(FL_TABLE.pass_scratch(&pass)), sums, product), 0);
+    FOR(i, n) {
+        double *u = e->z + i * k, total = 0, mean = 0, reach = 0;
+        FOR(c, k) total += q[c * n + i];
+        if (k > 1 && total) FOR(c, k) mean += q[c * n + i] * u[c] / total;
+        FOR(c, k) {
+            residuals[i * k + c] = q[c * n + i] * (u[c] - mean), square += residuals[i * k + c] * u[c];
+            if (total) reach = fmax(reach, k > 1 ? u[c] - mean : fabs(u[c]));
+        }
+        WITHIN(problem.curvature[i], reach, 1e-6);
+    }
+    NEAR(sums[0].loss, square, n * k);
+    check_combined(e, residuals, product, sums);
 }
 
 static void check_moments(const example *e) {
@@ -240,9 +324,11 @@ static void check_matrix(layout kind, fl_int n, fl_int d, fl_int k) {
     make_matrix(&e, kind), make_model(&e);
     check_gradient(&e, false);
     if (k == 1) check_copy(&e), check_gram(&e);
+    if (k == 1 && kind < CSR) check_gram_columns(&e);
+    if (k > 1) check_soft_labels(&e, false), check_soft_labels(&e, true);
     if (k > 1 && k <= FL_DRAWN && kind < CSR) check_class_sample(&e);
 #if FL_BITS == 64
-    check_predictions(&e), check_dual(&e);
+    check_predictions(&e), check_dual(&e), check_hessian_product(&e);
     if (k == 1) check_moments(&e);
     if (kind >= CSR) check_gradient(&e, true), check_compact(&e);
 #endif
