@@ -12,10 +12,9 @@ from scipy.sparse import csr_array
 
 from fastlogit._kernels.runtime import limit_threads, max_threads
 from fastlogit._kernels.state import State
-from fastlogit.data import derive, pools, remote
+from fastlogit.data import pools, remote
 from fastlogit.data.block import Block
-from fastlogit.data.interface import Task
-from fastlogit.data.requests import Position
+from fastlogit.data.requests import Position, Precision, Targets
 
 X = np.random.default_rng(0).normal(size=(600, 4))
 Y = (X[:, 0] > 0).astype(np.uint8)
@@ -35,11 +34,18 @@ def note_size(block, sizes):
 @pytest.mark.parametrize("edges", [[], [1, 1, 250], range(2, 600, 2)], ids=["1", "uneven", "300"])
 def test_sums_equal_those_of_one_block(edges):
     rows, whole = spread(edges), Block(X, [Y], [None])
-    positions = [Position(Task(), np.ones((5, 1)), True)]
-    found, wanted = (r.sum(Block.evaluate, positions) for r in (rows, whole))
+    positions = [Position(Targets(), np.ones((5, 1)))]
+    found, wanted = (r.evaluate(positions) for r in (rows, whole))
     for ours, theirs in zip(found, wanted, strict=True):
         assert_allclose(ours, theirs, rtol=1e-6)
     assert rows.layout._replace(latency=0) == whole.layout
+
+
+def test_an_extended_pass_equals_that_of_one_block():
+    position = Position(Targets(), np.ones((5, 1)), Precision.EXTENDED)
+    found, wanted = (r.evaluate_extended(position) for r in (spread([250]), Block(X, [Y], [None])))
+    assert found.loss == pytest.approx(wanted.loss, rel=1e-14)
+    assert_allclose(found.gradient.rounded(600)[0], wanted.gradient.rounded(600)[0], rtol=1e-15)
 
 
 def test_lists_join_in_order_and_none_stays_none():
@@ -63,10 +69,10 @@ def test_the_tree_ignores_how_blocks_are_grouped(n_blocks):
     assert {tree() for _ in range(5)} == {wanted}
 
 
-def test_blocks_that_map_empties_are_skipped():
-    rows = spread([1, 2, 300]).map(derive.part, 0.1, 0, True)
+def test_blocks_that_a_part_empties_are_skipped():
+    rows = spread([1, 2, 300]).part(0.1, 0, True)
     assert rows.relay(note_size, [], None) == [30, 30]
-    assert rows.map(derive.thinned, 2).layout.n_rows == 30
+    assert rows.thinned(2).layout.n_rows == 30
 
 
 def test_a_seed_shuffles_mixed_blocks_whole():
@@ -100,7 +106,7 @@ def test_duplicates_are_merged_in_a_copy_and_unsorted_rows_are_shared():
 def test_a_shard_weighs_its_rows_and_travels_without_its_cache():
     shard = remote.make_shard(X, [Y], None)
     size = len(pickle.dumps(shard))
-    shard.after([("thinned", derive.thinned, (2,))])
+    shard.after([("thinned", Block.thinned, (2,))])
     assert len(pickle.dumps(shard)) == size
     assert remote.sizeof(shard) >= X.nbytes
 

@@ -27,7 +27,7 @@ from sklearn.metrics import log_loss
 import fastlogit
 from fastlogit import LogisticRegression, SGDClassifier
 from fastlogit.data import pools
-from fastlogit.estimators.distributed import load_dask
+from fastlogit.data.reading import read_data
 
 rng = np.random.default_rng(0)
 N, CHUNKS = 3000, (700, 0, 1, 1299, 1000)
@@ -325,7 +325,7 @@ def test_the_process_scheduler_starts_its_processes_once(monkeypatch):
 def test_n_jobs_caps_the_tasks_on_a_worker(client, monkeypatch):
     four_each = dict.fromkeys(client.nthreads(), 4)
     monkeypatch.setattr(client, "nthreads", lambda: four_each)
-    rows = load_dask(lazy(X, 150), Y, None, n_jobs=1).rows
+    rows = read_data(lazy(X, 150), Y, None, n_jobs=1).rows
     assert len(rows.pool.lanes(rows._shards)) <= 2
 
 

@@ -5,63 +5,49 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from classifier_helpers import assert_optimal
-from generated import Reference, hard_problem
+from generated import hard_problem
 from scipy import sparse
+from scipy.special import expit
 from sklearn.exceptions import ConvergenceWarning
+from solver_helpers import (
+    SLACK,
+    as_model,
+    elastic_net,
+    fit_proven,
+    reference_for,
+    rows_and_problem,
+    run,
+    solve,
+    solve_proven,
+)
 
 from fastlogit import LogisticRegression, LogisticRegressionCV
 from fastlogit.data.block import Block
-from fastlogit.solvers import column_model, descent, exact
-from fastlogit.solvers.columns import Surveyor
-from fastlogit.solvers.costs import Costs, Rung
-
-
-def assert_within_tol(problem, tol=1e-6, l1_ratio=0.0):
-    X, y, weights, C = problem
-    model = LogisticRegression(C=C, tol=tol, l1_ratio=l1_ratio).fit(X, y, weights)
-    assert model.converged_
-    assert Reference(X, y, weights, C, l1_ratio).gap(model) <= tol
-    return model
+from fastlogit.solvers.costs import Kind
+from fastlogit.solvers.result import Stop
 
 
 # The last seeds have rows with huge values, which stall a plain backtracking search or hide the
 # distance left from the Newton decrement.
 @pytest.mark.parametrize("seed", [*range(40), 42, 76, 119, 252])
 def test_two_classes(seed):
-    assert_within_tol(hard_problem(seed))
+    fit_proven(*hard_problem(seed))
 
 
 @pytest.mark.parametrize("seed", range(10))
 def test_loose_tol(seed):
-    assert_within_tol(hard_problem(seed, 20_000, 25), tol=1e-3)
+    fit_proven(*hard_problem(seed, 20_000, 25), tol=1e-3)
 
 
 @pytest.mark.parametrize("seed", range(12))
 def test_many_classes(seed):
-    assert_within_tol(hard_problem(seed, 1_000, 7, n_classes=3))
+    fit_proven(*hard_problem(seed, 1_000, 7, n_classes=3))
 
 
 @pytest.mark.parametrize("l1_ratio", [0.3, 1.0])
 @pytest.mark.parametrize("seed", range(12))
 def test_l1(seed, l1_ratio):
-    assert_within_tol(hard_problem(seed, 2_000), l1_ratio=l1_ratio)
-
-
-@pytest.mark.parametrize("filled", [0, column_model.MAX_FILLED], ids=["by column", "by matrix"])
-@pytest.mark.parametrize("n_classes", [2, 3])
-@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
-def test_working_set_finds_the_zeros_of_the_whole_hessian(form, n_classes, filled, monkeypatch):
-    monkeypatch.setattr(column_model, "MAX_FILLED", filled)
-    rng = np.random.default_rng(0)
-    X = rng.lognormal(size=(600, 40)) * (rng.random((600, 40)) < rng.random(40))
-    y = (X[:, :n_classes] + rng.gumbel(size=(600, n_classes))).argmax(axis=1)
-    problem = form(X), y, np.ones(600), 0.05
-    whole = assert_within_tol(problem, 1e-9, l1_ratio=0.9)
-    monkeypatch.setattr(exact, "MAX_PROXIMAL", 0)
-    by_columns = assert_within_tol(problem, 1e-9, l1_ratio=0.9)
-    assert 0 < np.count_nonzero(whole.coef_) < whole.coef_.size
-    np.testing.assert_array_equal(by_columns.coef_ == 0, whole.coef_ == 0)
+    fit_proven(*hard_problem(seed, 2_000), l1_ratio=l1_ratio)
 
 
 @pytest.mark.parametrize("C", [0.1, 1e4])
@@ -69,38 +55,26 @@ def test_working_set_finds_the_zeros_of_the_whole_hessian(form, n_classes, fille
 def test_more_columns_than_rows(form, C):
     rng = np.random.default_rng(0)
     X = rng.lognormal(size=(150, 1_000)) * (rng.random((150, 1_000)) < 0.05)
-    assert_within_tol((form(X), rng.integers(2, size=150), rng.lognormal(size=150), C))
+    fit_proven(form(X), rng.integers(2, size=150), rng.lognormal(size=150), C)
 
 
-@pytest.mark.parametrize("n_classes", [2, 3])
-@pytest.mark.parametrize("dtype", [np.float32, np.float64, np.int16])
-def test_wide_fortran_rows_sorted_by_label_take_dual_sweeps(dtype, n_classes, monkeypatch):
-    rng = np.random.default_rng(0)
-    X = np.asfortranarray((10 * rng.normal(size=(131, 1_003))).astype(dtype))
-    y, weights = np.sort(rng.integers(n_classes, size=131)), rng.integers(3, size=131)
-    best = LogisticRegression(C=1e-3, tol=1e-13).fit(X, y, weights)
-    monkeypatch.delattr(exact, "Descent")
-    model = LogisticRegression(C=1e-3, tol=1e-10).fit(X, y, weights)
-    np.testing.assert_allclose(model.predict_proba(X), best.predict_proba(X), atol=1e-4)
+class CountingBlock(Block):
+    n_passes = 0
+
+    def evaluate(self, *args, **kwargs):
+        self.n_passes += 1
+        return super().evaluate(*args, **kwargs)
 
 
-def test_rare_classes_do_not_hold_the_line_search_back(monkeypatch):
+def test_rare_classes_do_not_hold_the_line_search_back():
     rng = np.random.default_rng(0)
     X = rng.normal(size=(4_000, 60))
     scores = X @ rng.normal(size=(60, 60)) / 2 - np.linspace(0, 9, 60)
-    y, passes, evaluate = (
-        (scores + rng.gumbel(size=scores.shape)).argmax(axis=1),
-        [],
-        Block.evaluate,
-    )
-    monkeypatch.setattr(Block, "evaluate", lambda *args: passes.append(1) or evaluate(*args))
-    counts = []
-    for far in descent.FAR, np.inf:
-        monkeypatch.setattr(descent, "FAR", far)
-        assert LogisticRegression().fit(X, y).converged_
-        counts.append(len(passes))
-        passes.clear()
-    assert counts[0] < 0.8 * counts[1]
+    rows, problem = rows_and_problem(X, (scores + rng.gumbel(size=scores.shape)).argmax(axis=1))
+    rows = CountingBlock(rows.X, rows.labels, rows.weights)
+    (result,) = run(rows, problem, [elastic_net(1)])
+    assert result.stop is Stop.CONVERGED
+    assert len(result.values) <= rows.n_passes <= 1.5 * len(result.values)
 
 
 def test_one_positive_in_ten_thousand():
@@ -108,7 +82,7 @@ def test_one_positive_in_ten_thousand():
     X = rng.normal(size=(100_000, 5)).astype(np.float32)
     y = np.zeros(len(X), int)
     y[np.argsort(X[:, 0] + rng.normal(size=len(X)))[-10:]] = 1
-    assert_within_tol((X, y, np.ones(len(X)), 1e3))
+    fit_proven(X, y, C=1e3)
 
 
 def rare_categories(form):
@@ -125,7 +99,7 @@ FORMS = [np.asarray, np.float32, sparse.csr_array]
 @pytest.mark.parametrize("form", FORMS)
 def test_rare_columns_without_a_penalty(form):
     X, y, _ = rare_categories(form)
-    assert_within_tol((X, y, np.ones(len(y)), np.inf))
+    fit_proven(X, y, C=np.inf)
 
 
 @pytest.mark.parametrize("form", FORMS)
@@ -149,27 +123,29 @@ def test_a_class_of_tiny_weight_is_not_taken_for_separation():
     X = rng.normal(size=(200, 1))
     y = (X[:, 0] + rng.normal(size=200) > 0).astype(int)
     weights = np.where(y, 1e-14, 1)
-    model = LogisticRegression(C=np.inf).fit(X, y, weights)
-    assert Reference(X, y, weights, np.inf).gap(model) <= 1e-6
+    fit_proven(X, y, weights, np.inf)
 
 
 @pytest.mark.parametrize("weight", [1e-100, 1e-250])
-def test_a_class_too_light_to_compute_with_warns(weight):
-    X, y = ordinary_rows(np.float64)
-    with pytest.warns(ConvergenceWarning, match="rounding"):
-        LogisticRegression(C=np.inf).fit(X[:300], y[:300], np.where(y[:300], 1, weight))
+def test_making_a_light_class_far_lighter_moves_only_the_intercept(weight):
+    X, y = ordinary_rows(np.float64, 300)
+    light = fit_proven(X, y, np.where(y, 1, 1e-14), np.inf)
+    model = LogisticRegression(C=np.inf).fit(X, y, np.where(y, 1, weight))
+    assert model.converged_
+    np.testing.assert_allclose(model.coef_, light.coef_, atol=1e-6)
+    assert model.intercept_ - light.intercept_ == pytest.approx(np.log(1e-14 / weight))
 
 
 @pytest.mark.parametrize("seed", [0, 6, 9])
 @pytest.mark.parametrize("form", [np.asarray, np.asfortranarray, sparse.csr_array])
 def test_a_duality_gap_below_its_own_rounding_is_not_believed(form, seed):
     X = np.random.default_rng(seed).normal(size=(20, 1_001)) * 1e6
-    assert_within_tol((form(X), np.arange(20) % 2, np.ones(20), 1.0))
+    fit_proven(form(X), np.arange(20) % 2)
 
 
 @pytest.mark.parametrize(("seed", "l1_ratio"), [(17, 0.5), (19, 0.5), (23, 0.5), (96, 1.0)])
-def test_a_crawl_of_coordinate_descent_is_not_taken_for_the_optimum(seed, l1_ratio):
-    assert_within_tol(hard_problem(seed, 50, 1_300), l1_ratio=l1_ratio)
+def test_slow_coordinate_descent_is_not_taken_for_the_optimum(seed, l1_ratio):
+    fit_proven(*hard_problem(seed, 50, 1_300), l1_ratio=l1_ratio)
 
 
 def test_one_vs_rest_keeps_the_rest_beside_a_class_of_huge_weight():
@@ -180,41 +156,54 @@ def test_one_vs_rest_keeps_the_rest_beside_a_class_of_huge_weight():
     np.testing.assert_allclose(model.coef_[0], alone.coef_[0], rtol=1e-6)
 
 
-def test_separation_under_a_penalty_too_weak_to_matter_warns():
-    X = np.random.default_rng(0).normal(size=(40, 2)) * 1e80
-    with pytest.warns(ConvergenceWarning, match="separation"):
-        LogisticRegression().fit(X, X[:, 0] > 0)
+def test_separated_rows_have_a_minimum_under_the_faintest_penalty():
+    X = np.random.default_rng(0).normal(size=(40, 2))
+    model = LogisticRegression().fit(X * 1e80, X[:, 0] > 0)
+    assert model.converged_
+    signed = np.c_[X, np.ones(40)] * np.sign(X[:, :1])
+    pulls = expit(-signed @ np.append(model.coef_ * 1e80, model.intercept_))
+    gradient = np.append(model.coef_, 0) - 1e80 * pulls @ signed
+    assert abs(gradient).max() < 1e-3 * abs(model.coef_).max()
 
 
 def test_a_stall_is_confirmed_by_the_whole_hessian_where_that_is_cheap():
-    assert_within_tol(hard_problem(4, 150, 1_000))
+    fit_proven(*hard_problem(4, 150, 1_000))
 
 
 def test_l1_classes_find_the_shift_that_only_the_penalty_sees():
-    assert_within_tol(hard_problem(6, n_classes=3), l1_ratio=0.5)
+    fit_proven(*hard_problem(6, n_classes=3), l1_ratio=0.5)
 
 
-@pytest.mark.parametrize("rung", [Rung.DIAGONAL, Rung.SHARED])
-def test_a_slow_tail_is_not_taken_for_a_stall(rung, monkeypatch):
+@pytest.mark.parametrize("kind", [Kind.DIAGONAL, Kind.SHARED])
+def test_a_slow_tail_is_not_taken_for_a_stall(kind):
     rng = np.random.default_rng(0)
     X = rng.normal(size=(1_500, 40)).cumsum(axis=1) / 3
     y = (X @ rng.normal(size=(40, 40)) / 2 + rng.gumbel(size=(1_500, 40))).argmax(axis=1)
-    best = LogisticRegression(tol=1e-10).fit(X, y)
-    monkeypatch.setattr(Costs, "ladder", lambda *_: [rung])
-    monkeypatch.setattr(Costs, "hessian", lambda costs, *_: costs.step)
-    model = LogisticRegression().fit(X, y)
-    assert model.converged_
-    assert_optimal(model, best, X, y, 1 / len(y))
+    best, result = LogisticRegression(tol=1e-10).fit(X, y), solve(X, y, kinds=(kind,))
+    assert (result.stop, result.methods) == (Stop.CONVERGED, (kind,))
+    reference = reference_for(X, y)
+    assert reference.objective(as_model(result.theta)) <= reference.objective(best) * (
+        1 + result.gap
+    )
 
 
-@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
-@pytest.mark.parametrize("rung", [Rung.BLOCKS, Rung.LIKELY])
-def test_an_outliers_fading_curvature_is_not_taken_for_a_stall(rung, monkeypatch):
+@pytest.mark.parametrize("kind", [Kind.BLOCKS, Kind.CLASS_SAMPLED])
+@pytest.mark.parametrize("value", [1e4, 1e6, 1e9])
+def test_an_outliers_vanishing_curvature_is_not_taken_for_a_stall(value, kind):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(600, 3))
+    y = (X @ rng.normal(size=(3, 5)) + rng.gumbel(size=(600, 5))).argmax(axis=1)
+    X[7, 0] = value
+    assert solve_proven(X, y, kinds=(Kind.SHARED, kind)).methods == (Kind.SHARED, kind)
+
+
+def test_66_classes_with_an_outlier_converge():
     X, y, weights, C = hard_problem(169, 600, 3, 66)
-    X = X.toarray() if sparse.issparse(X) else X
-    monkeypatch.setattr(Costs, "ladder", lambda *_: [Rung.SHARED, rung])
-    model = LogisticRegression(C=C, max_iter=300).fit(X, y, weights)
-    assert not model.converged_ or Reference(X, y, weights, C).gap(model) <= 1e-6
+    model = LogisticRegression(C=C).fit(X, y, weights)
+    assert model.converged_
+    reference = reference_for(X, y, weights, C)
+    rival = as_model(solve(X, y, weights, C, max_iter=60, kinds=(Kind.WHOLE,)).theta)
+    assert reference.objective(model) <= reference.objective(rival) * (1 + model.gap_)
 
 
 def test_many_classes_take_a_sentinel_value():
@@ -222,7 +211,7 @@ def test_many_classes_take_a_sentinel_value():
     X = rng.normal(size=(1_500, 12))
     y = (X @ rng.normal(size=(12, 30)) / 3 + rng.gumbel(size=(1_500, 30))).argmax(axis=1)
     X[7, 0] = 999_999_999
-    assert_within_tol((X, y, np.ones(len(y)), 1.0))
+    fit_proven(X, y)
 
 
 @pytest.mark.parametrize("seed", range(8))
@@ -236,30 +225,23 @@ def test_every_fit_along_a_path_is_within_tol(seed):
         model.fit(X, y, weights)
     for C, point in zip(Cs, model.coefs_paths_[0, 0], strict=True):
         fit = SimpleNamespace(coef_=point[:, :-1], intercept_=point[:, -1])
-        assert Reference(X, y, weights, C, l1_ratio).gap(fit) <= 1e-6
+        assert reference_for(X, y, weights, C, l1_ratio).gap(fit) - SLACK <= model.gap_ <= 1e-6
 
 
-def ordinary_rows(dtype):
-    """So many that the solver judges the columns from a few, which leave out row 1000."""
+def ordinary_rows(dtype, n_rows=70_000):
+    """When the solver starts from one row in 8, they leave out row 1000."""
     rng = np.random.default_rng(0)
-    X = rng.normal(size=(70_000, 6)).astype(dtype)
+    X = rng.normal(size=(n_rows, 6)).astype(dtype)
     return X, (X[:, 0] + rng.logistic(size=len(X)) > 0).astype(int)
-
-
-@pytest.mark.parametrize("order", "CF")
-def test_ordinary_rows_need_no_survey(order, monkeypatch):
-    monkeypatch.delattr(Surveyor, "survey")
-    X, y = ordinary_rows(np.float32)
-    assert_within_tol((X.copy(order), y, np.ones(len(y)), 1.0))
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize("column", [0, 1])
 @pytest.mark.parametrize("value", [300, -1e4, 1e4, -1e8, 1e8, 1e30])
 def test_an_outlier_among_ordinary_rows_counts(value, column, dtype):
-    X, y = ordinary_rows(dtype)
+    X, y = ordinary_rows(dtype, 5_000)
     X[1000, column] = value
-    assert_within_tol((X, y, np.ones(len(y)), 1.0))
+    solve_proven(X, y, thinning=(8,))
 
 
 @pytest.mark.parametrize("weight", [0, 1])
@@ -272,24 +254,13 @@ def test_a_bad_value_among_ordinary_rows_is_found(value, row, weight):
         LogisticRegression().fit(X, y, weights)
 
 
-@pytest.mark.parametrize("n_classes", [3, 11, 20])
-def test_labels_that_share_dual_sweeps_equal_separate_fits(n_classes):
-    rng = np.random.default_rng(0)
-    X = sparse.random_array((300, 1_200), density=0.03, format="csr", random_state=rng)
-    y = rng.permutation(300) % n_classes
-    together = LogisticRegression(multi_class="ovr", tol=1e-10).fit(X, y)
-    for label in range(n_classes):
-        alone = LogisticRegression(tol=1e-10).fit(X, y == label)
-        np.testing.assert_allclose(together.coef_[label], alone.coef_[0], atol=1e-4)
-
-
 @pytest.mark.parametrize("factor", [1e3, 1e6])
 def test_l1_on_nearly_collinear_columns(factor):
     rng = np.random.default_rng(0)
     X = rng.normal(size=(3_000, 25))
     y = (X @ rng.normal(size=25) / 3 + rng.logistic(size=3_000) > 0).astype(int)
     X[:, :9] += factor * rng.normal(size=(3_000, 1))
-    assert assert_within_tol((X, y, np.ones(3_000), 1.0), l1_ratio=1.0).n_iter_ < 20
+    assert fit_proven(X, y, l1_ratio=1.0).n_iter_ < 20
 
 
 def test_l1_with_many_classes_and_an_outlier():
@@ -297,13 +268,13 @@ def test_l1_with_many_classes_and_an_outlier():
     X = rng.normal(size=(100, 3))
     y = (X @ rng.normal(size=(3, 3)) + rng.gumbel(size=(100, 3))).argmax(axis=1)
     X[0, 0] = 1e5
-    assert_within_tol((X, y, np.ones(100), 1.0), l1_ratio=1.0)
+    fit_proven(X, y, l1_ratio=1.0)
 
 
 def test_a_float32_hessian_is_not_trusted_beside_one_huge_direction():
     rng = np.random.default_rng(8)
     X, y = rng.normal(size=(90, 1_050)), (rng.random(90) < 0.5).astype(int)
-    assert_within_tol((X + 1e4 * rng.normal(size=(90, 1)), y, np.ones(90), 1.0))
+    fit_proven(X + 1e4 * rng.normal(size=(90, 1)), y)
 
 
 @pytest.mark.parametrize("n_rows", [200, 70_000])
@@ -317,6 +288,7 @@ def test_a_fill_value_on_the_right_side_changes_nothing(value, l1_ratio, n_rows)
     wanted = LogisticRegression(l1_ratio=l1_ratio, tol=1e-12).fit(X, y).loss_curve_[-1]
     X[101, 2] = value
     model = LogisticRegression(l1_ratio=l1_ratio).fit(X, y)
+    assert model.converged_
     assert model.loss_curve_[-1] == pytest.approx(wanted, rel=1e-6)
 
 
