@@ -8,13 +8,14 @@ static double *whole_numbers(fl_int n) {
 
 /* Its two halves all but cancel. */
 static void check_compensated_dot(fl_int n) {
-    double *x = whole_numbers(n), *y = whole_numbers(n), size, wanted_size = 0;
+    double *x = whole_numbers(n), *y = whole_numbers(n), sum[3], wanted_size = 0;
     __int128 wanted = 0;
     FOR(j, n / 2) x[n - 1 - j] = x[j], y[n - 1 - j] = 1 - y[j];
     if (n % 2) y[n / 2] = 3;
     FOR(j, n) wanted += (__int128)x[j] * (__int128)y[j], wanted_size += fabs(x[j] * y[j]);
-    EQUAL(FL_TABLE.compensated_dot(x, y, n, &size), (double)wanted);
-    NEAR(size, wanted_size, 0);
+    FL_TABLE.compensated_dot(sum, 1, x, y, n);
+    EQUAL(sum[0] + sum[1], (double)wanted);
+    NEAR(sum[2], wanted_size, 0);
 }
 
 /* One value between the lines must be left alone. */

@@ -35,7 +35,8 @@ def test_logits_that_cancel_are_right_to_the_last_digit(shape, subset, dtype, fo
     matrix, A = matrix_and_rows(shape, form, dtype, subset)
     point = np.random.default_rng(1).normal(size=(A.shape[1], 3))
     point[-2] = -point[0]
-    scores, sizes = compensated.logits(matrix, point)
+    high, low, sizes = compensated.logits(matrix, point)
+    scores = high + low
     exact = (fractions(A) @ fractions(point)).T
     allowed = EPSILON * abs(scores) + (A.shape[1] * EPSILON) ** 2 * sizes
     assert np.all(abs(fractions(scores) - exact) <= allowed)

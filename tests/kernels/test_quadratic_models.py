@@ -19,7 +19,7 @@ def test_the_quadratic_model_is_minimised(seed, rank):
     gradient = root.T @ rng.normal(size=rank)
     weights[-1] = 0  # the intercept's
     penalty = Penalty(weights[:-1, None])
-    step = active_set.minimise(hessian, None, gradient[:, None], start[:, None], penalty, True)
+    step = active_set.minimise(hessian, None, gradient[:, None], start[:, None], penalty, 0)
     x = start - step[:, 0]
     slope = gradient + hessian @ (x - start)
     np.testing.assert_allclose(slope[x != 0], -(weights * np.sign(x))[x != 0], atol=1e-5)

@@ -43,7 +43,7 @@ def objective(model, X, weights):
 def test_the_sample_has_the_probabilities_on_average():
     rows = Block(np.tile(X[:1] / 3, (20_000, 1)), [np.zeros(20_000, np.uint8)], [None])
     rows.evaluate([position := Position(Targets(K), TRUTH, detail=Detail.DRAWN)])
-    drawn = position.kept.drawn
+    drawn = position.kept[1]
     weights, classes = drawn[:N_DRAWN].ravel(), drawn[N_DRAWN:].ravel().astype(int)
     wanted = softmax(X[0] / 3 @ TRUTH[:-1] + TRUTH[-1])
     standard_errors = np.sqrt(np.bincount(classes, weights**2, K)) / 20_000

@@ -83,7 +83,7 @@ def test_slow_coordinate_descent_hands_over_to_the_gram_matrix(factor, C):
     rng, kinds = np.random.default_rng(0), (Kind.COLUMNS, Kind.WHOLE)
     X = rng.normal(size=(300, 600)) + factor * rng.normal(size=(300, 3)) @ rng.normal(size=(3, 600))
     y = X[:, :20].sum(axis=1) / factor / 4 + rng.logistic(size=300) > 0
-    assert solve_proven(X, y, C=C, l1_ratio=0.5, kinds=kinds).methods == kinds
+    assert solve_proven(X, y, C=C, l1_ratio=0.5, kinds=kinds).methods[-2:] == kinds
 
 
 @pytest.mark.parametrize("l1_ratio", [0.0, 1.0])

@@ -174,7 +174,7 @@ def gram(Matrix X not None, weights, centre not None, scale not None, columns, b
     job.float32, job.size = float32 and not sparse, size
     job.part_bytes = size * fl_padded(size) * (4 if job.float32 else 8)
     job.n_chunks = chunks_for(
-        work, max(2, min(work / (256.0 * size * size), 2.0**24 / size / size)))
+        work, max(2, min(work / (2048.0 if sparse else 256.0), 2.0**24) / size / size))
     cdef cnp.ndarray out = empty(size, size, cnp.NPY_DOUBLE)
     cdef cnp.ndarray parts = empty(1, job.n_chunks * job.part_bytes + 64, cnp.NPY_UINT8)
     job.parts, job.square = parts.data + (-<size_t>parts.data) % 64, <double *>out.data

@@ -90,7 +90,7 @@ def make_shard(X: Any, labels: Sequence[Any], weights: Any) -> Shard:
 
 def _add(left: Any, right: Any) -> Any:
     if isinstance(left, tuple):
-        return tuple(map(_add, left, right))
+        return getattr(left, "_make", tuple)(map(_add, left, right))  # named ones keep their type
     if isinstance(left, np.ndarray):
         return np.add(left, right, order="C")  # a view's order depends on whether it has travelled
     return None if left is None else left + right

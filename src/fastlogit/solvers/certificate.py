@@ -164,12 +164,13 @@ class Certificate:
 
     def gap_to_rounding(self) -> float:
         """With no factor of the free columns, their v must be 0 to the rounding of a pass."""
-        skipped = np.ones(self.point.shape, bool)
-        skipped[:-1] = self.penalty.free
+        skipped = self.penalty.face(self.point)[0]
+        skipped[:-1] &= self.penalty.free
         left = (np.abs(self.slope) * skipped).max(axis=1)
-        if np.any(left > self.rounding) or not self.spreads[skipped[:, 0]].all():
+        moving = skipped.any(axis=1)
+        if np.any(left > self.rounding) or not self.spreads[moving].all():
             return math.inf
-        length = np.linalg.norm(((left + self.errors) / (self.spreads + 1e-300))[skipped[:, 0]])
+        length = np.linalg.norm(((left + self.errors) / (self.spreads + 1e-300))[moving])
         errors = self._errors(float(length), False)
         rest = self.penalty.fenchel_gaps(self.here.theta, self.slope, errors, skipped)
         return self._gap(float(length), 0, rest, 0, 0, False)

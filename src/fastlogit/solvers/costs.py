@@ -10,6 +10,7 @@ from typing import NamedTuple
 from fastlogit.data.requests import Detail, Layout
 
 CALL = 100  # a step or a Gram matrix, however few the rows
+PAIR_CALL = 10  # the Gram matrix of each pair of classes
 DENSE_VALUE, DENSE_SCORE = 1.3e-4, 0.15e-4  # a float32 value in a pass, and each of many scores
 SPARSE_VALUE, SPARSE_SCORE = 12e-4, 5e-4
 ROW, COEFFICIENT = 0.002, 0.015  # the rest of a step, for each score
@@ -106,7 +107,7 @@ class Costs:
         else:
             pairs = GRAM_VALUE * layout.n_cols + DENSE_PAIR * width**2
         row = GRAM_ROW + QR * k * size**2 if kind is Kind.QR else (GRAM_ROW + pairs) * n_grams
-        gram = 0.6 * CALL + ROW / 2 * layout.n_rows + ENTRY * width**2
+        gram = (PAIR_CALL if coupled and k > 1 else 0.6 * CALL) + ROW / 2 * layout.n_rows + ENTRY * width**2
         factor = 0.4 * CALL + size**3 * CHOLESKY * (1 + layout.sparse) + ENTRY * size**2
         factor += layout.latency + self.moments * (kind is Kind.FREQUENT)
         wanted = max(ROWS_EACH * max(size, MIN_SIZE), max(SPARE * self.step, 1.6 * CALL) / row)

@@ -24,7 +24,7 @@ from fastlogit.solvers.whole import Whole
 # The share of a column's curvature that the others must leave unexplained, for a Cholesky factor
 # to keep two or three digits of it.
 SOUND_FLOAT32, SOUND_FLOAT64 = 1e-4, 1e-12
-MIN_STEPS = 6  # on a kind, before it is judged too slow
+MIN_STEPS, MAX_STEPS = 6, 200  # on a kind, so that all are reached within the default max_iter
 NEWTON_STEPS = 30  # more than whole Hessians need on any rows that they can resolve
 PRICES = {Kind.SHARED: 2, Kind.WHOLE: 0.7, Kind.QR: 0.7}  # by how little or much renewal helps
 ROUGH_STEPS = 16  # that a dense block on frequent columns takes with the mean curvature's diagonal
@@ -53,7 +53,7 @@ class Curvature:
             self._renew_proximal(descent)
         else:
             self._renew_smooth(descent)
-        if self.kind not in self.used:
+        if self.used[-1:] != [self.kind]:
             self.used.append(self.kind)
 
     def follow(self, descent: Descent) -> None:
@@ -81,7 +81,8 @@ class Curvature:
             self._patience = NEWTON_STEPS
         elif self._next is not kind and (self._next < Kind.QR or self.plan.qr_share(self.costs)):
             least = NEWTON_STEPS if self._next is Kind.QR else MIN_STEPS
-            self._patience = max(self.costs.model(self._next) / self.costs.step, least)
+            price = self.costs.model(self._next) / self.costs.step
+            self._patience = min(max(price, least), MAX_STEPS)
 
     def _position(self, here: Evaluation) -> Position:
         position, detail = here.position, self.objective.detail
