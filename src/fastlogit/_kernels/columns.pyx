@@ -39,6 +39,6 @@ def describe(double total, const double[:] centre not None, const double[:] stor
         if scatter < underflow and (squares > 0 or deviations != 0):
             scatter = 0
             faint.append(j)
-        out[j], out[d + j], out[2 * d + j], out[3 * d + j] = mean, scatter, mean * (share == 1), share
-        out[4 * d + j] = sqrt(scatter + total * mean * mean)
+        out[j], out[d + j], out[2 * d + j] = mean, scatter, mean * (share == 1)
+        out[3 * d + j], out[4 * d + j] = share, sqrt(scatter + total * mean * mean)
     return lines[0], lines[1], lines[2], lines[3], lines[4], faint

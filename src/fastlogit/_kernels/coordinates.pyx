@@ -310,7 +310,7 @@ cdef class ColumnModel:
     cdef double solve_face(self, double enough) except -1:
         """Move the coefficients that are off their kinks, and return about twice the gain.
 
-        One that meets a kink stays there. Polak and Ribiere's directions then recover by themselves.
+        One that meets a kink stays there, from which Polak and Ribiere's directions recover.
         """
         inside = self.penalty.face(self.x.base)[0][:self.m + self.fit_intercept]
         cdef const int64_t[::1] face = np.flatnonzero(inside).astype(np.int64)

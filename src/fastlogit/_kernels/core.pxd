@@ -138,7 +138,8 @@ cdef extern from "fastlogit.h" nogil:
         fl_int (*gram_scratch)(const fl_gram *) noexcept nogil
         int (*gram)(const fl_gram *, fl_int, fl_int, void *, void *) noexcept nogil
         fl_int (*class_sample_scratch)(const fl_class_sample *) noexcept nogil
-        void (*class_sample_product)(const fl_class_sample *, fl_int, fl_int, void *, double *) noexcept nogil
+        void (*class_sample_product)(const fl_class_sample *, fl_int, fl_int, void *,
+                                     double *) noexcept nogil
         void (*sum_inclusion)(const fl_inclusion *, fl_int, fl_int, double *) noexcept nogil
         void (*draw_rows)(const fl_inclusion *, fl_int, fl_int, uint8_t *) noexcept nogil
         void (*scatter)(const fl_pass *, fl_int, fl_int, fl_int, fl_int, double *) noexcept nogil

@@ -212,7 +212,10 @@ cdef class Descent:
                 asked = False
                 self.advance(search.best)
             blocked = search.short.t < BLOCKED and self.gain > self.here.noise * self.here.value
-            self.n_blocked = min(self.n_blocked + 1, MAX_BLOCKED) if blocked else self.n_blocked // 2
+            if blocked:
+                self.n_blocked = min(self.n_blocked + 1, MAX_BLOCKED)
+            else:
+                self.n_blocked //= 2
             if search.best is None or self.n_idle >= MAX_IDLE:
                 yield Need.HELP
 
@@ -274,7 +277,8 @@ cdef class Descent:
             along = dot(moved, change)
             if along > 0:
                 self.pairs.append((moved, change, along))
-        if there.value < here.value * (1 - here.noise / 100) - here.grain or self.gain < self.least_gain / 2:
+        fell = there.value < here.value * (1 - here.noise / 100) - here.grain
+        if fell or self.gain < self.least_gain / 2:
             self.n_idle, self.least_gain = 0, self.gain
         else:
             self.n_idle += 1

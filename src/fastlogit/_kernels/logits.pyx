@@ -122,7 +122,7 @@ cdef int error_chunk(void *pointer, fl_int chunk, char *_scratch) noexcept nogil
 cdef int summary_chunk(void *pointer, fl_int chunk, char *_scratch) noexcept nogil:
     cdef Columns *job = <Columns *>pointer
     reals(False).sum_and_range(&job.values, boundary(job.n, job.n_chunks, chunk),
-                           boundary(job.n, job.n_chunks, chunk + 1), job.results[chunk])
+                               boundary(job.n, job.n_chunks, chunk + 1), job.results[chunk])
     return 0
 
 

@@ -185,11 +185,11 @@ def gram(Matrix X not None, weights, centre not None, scale not None, columns, b
 
 
 def class_sample_product(Matrix X not None, drawn not None, fl_int k, direction, centre not None,
-                   scale not None, bint float32):
-    """A (d + 1, k) direction times the Hessian of dense rows that a pass has drawn: see class_sample.h.
+                         scale not None, bint float32):
+    """A (d + 1, k) direction times the Hessian of the classes that a pass drew: see class_sample.h.
 
-    Both are for the rows (x - centre) * scale. With no direction, it gives the intercepts' column of
-    each class's own block.
+    Both are for the dense rows (x - centre) * scale. With no direction, it gives the intercepts'
+    column of each class's own block.
     """
     cdef Job job
     cdef fl_int n = X.view.n_rows, d = X.view.n_cols, width = fl_padded(d + 1), i
@@ -209,7 +209,8 @@ def class_sample_product(Matrix X not None, drawn not None, fl_int k, direction,
     cdef double work = 16.0 * FL_DRAWN * n * width
     job.kernels, job.n_rows = reals(float32), n
     job.n_chunks = chunks_for(work, max(2, min(FL_DRAWN * n / (200.0 * k), 2.0**24 / k / width)))
-    return sum_chunks(&job, k, width, work, job.kernels.class_sample_scratch(&job.sample))[:k, :d + 1].T
+    sums = sum_chunks(&job, k, width, work, job.kernels.class_sample_scratch(&job.sample))
+    return sums[:k, :d + 1].T
 
 
 cdef struct Sampling:
@@ -241,7 +242,7 @@ def sample(curvature, norms, double size):
     cdef double expected, uncapped, work = 8.0 * n
     cdef cnp.ndarray chosen = empty(1, n, cnp.NPY_BOOL), rows, importance
     job.rule = fl_inclusion(<float *>address(curvature, cnp.NPY_FLOAT, n),
-                             <float *>address(norms, cnp.NPY_FLOAT, n), 1e-12)
+                            <float *>address(norms, cnp.NPY_FLOAT, n), 1e-12)
     job.n_rows, job.n_chunks, job.chosen = n, chunks_for(work, 1e9), NULL
     for _ in range(8):  # Newton's method from below, as the expected size is concave in the rate
         run(sampling_chunk, &job, job.n_chunks, work, 0)

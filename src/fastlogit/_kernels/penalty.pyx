@@ -1,7 +1,7 @@
 """The penalty, and its arithmetic on arrays of shape (columns + 1, scores), the intercepts last."""
 import numpy as np
 
-from libc.math cimport copysign
+from libc.math cimport copysign, sqrt
 
 from fastlogit._kernels.arrays cimport address, empty
 from fastlogit._kernels.vectors cimport add_and_dot
@@ -230,7 +230,8 @@ cdef class Penalty:
     def fenchel_gaps(self, cnp.ndarray theta not None, cnp.ndarray gradient not None,
                      cnp.ndarray errors=None, cnp.ndarray skipped=None):
         """The sum of R(w) + R*(-v) + w v over the coefficients that are not skipped, at its worst
-        within each column's error of v. `gradient` is v plus the L2 part's gradient.
+        within each column's error of v, which is a norm over the classes. `gradient` is v plus
+        the L2 part's gradient.
 
         Also returns the share by which v must shrink for every R* to be finite.
         """
@@ -240,20 +241,21 @@ cdef class Penalty:
         cdef double *given = <double *>address(errors, cnp.NPY_DOUBLE, d)
         cdef char *skip = <char *>address(skipped, cnp.NPY_BOOL, d * k)
         cdef double total = 0, shrink = 0, pull, squares, error
+        cdef bint counted
         cdef Term term
         for j in range(d):
-            term, squares, error = self.term(j, d), 0, given[j] if given else 0
+            term, squares, counted, error = self.term(j, d), 0, False, given[j] if given else 0
             for at in range(j * k, j * k + k):
                 pull = term.l2 * w[at] - slope[at]
                 if skip and skip[at]:
                     continue
                 if self.smooth and term.l2 > 0:
-                    squares += (fabs(slope[at]) + error) * (fabs(slope[at]) + error)
+                    squares, counted = squares + slope[at] * slope[at], True
                 elif not fabs(pull) + error < INFINITY:
                     return INFINITY, 1
                 else:
                     total += max(fenchel_gap(term, w[at], pull - error, &shrink),
                                  fenchel_gap(term, w[at], pull + error, &shrink))
-            if squares != 0:
-                total += squares / (2 * term.l2)
+            if counted:
+                total += (sqrt(squares) + error) * (sqrt(squares) + error) / (2 * term.l2)
         return total, shrink

@@ -217,7 +217,8 @@ class Block:
         return Sample(rows.matrix, weights)
 
     def design(self, weight: int, share: float, metric: Metric | None) -> Sample:
-        rows, counted, _ = self._draw(np.float32(self.row_weights(weight) > 0), share, metric)
+        counted = (self.row_weights(weight) > 0).astype(np.float32)
+        rows, counted, _ = self._draw(counted, share, metric)
         return Sample(rows.matrix, counted[None].astype(np.float64))
 
     def class_sample_product(

@@ -102,7 +102,7 @@ def margins(
         (scores, sizes), own = _scores(rows, direction), shares(at) > 0
         slack = resolution * sizes + EPSILON * np.abs(scores)
         lowest = np.where(own, scores + slack, np.inf).min(axis=0)
-        n_lowered += np.count_nonzero(~((scores - slack).max(axis=0) <= lowest) & counted[at])
+        n_lowered += int(np.sum(~((scores - slack).max(axis=0) <= lowest) & counted[at]))
         lowest = np.where(own, scores - CLEAR * slack, np.inf).min(axis=0)
         raised[at] = ((scores + CLEAR * slack) < lowest).any(axis=0) & counted[at]
     return n_lowered, raised

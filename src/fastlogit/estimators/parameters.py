@@ -98,7 +98,8 @@ def check_parameter(estimator: object, name: str, rule: Rule) -> None:
 
 def check_parameters(estimator: object, **own_rules: Rule) -> None:
     given = vars(estimator)
-    for name, default in _defaults(type(estimator)):
+    kind: type = type(estimator)
+    for name, default in _defaults(kind):
         if given.get(name, default) is not default:
             check_parameter(estimator, name, own_rules.get(name, RULES[name]))
 

@@ -39,8 +39,9 @@ class Sizes(NamedTuple):
 class Certificate:
     """A dual point for an evaluation in float64 or better, and the gap that it proves.
 
-    `slope` is v plus the L2 part's gradient, to within each column's `errors`. `blur` bounds the
-    divergence between the probabilities of the rounded scores and those of the true ones.
+    `slope` is v plus the L2 part's gradient, to within each column's `errors`, as a norm over the
+    classes. `blur` bounds the divergence between the probabilities of the rounded scores and those
+    of the true ones.
     """
 
     def __init__(self, objective: Objective, here: Evaluation, sizes: Sizes) -> None:
@@ -53,7 +54,7 @@ class Certificate:
         # rows in runs of a few hundred, and 32 covers an exponential and a softmax.
         self.rate = EPSILON * (32 + (n_rows if sparse else min(n_rows, 1024 + n_rows / 256)))
         # By Cauchy and Schwarz, as a squared residual is at most twice its weight times its loss.
-        residual = n_rows * sizes.heaviest if objective.targets.soft else 2 * here.loss
+        residual = 2 * (n_rows * sizes.heaviest if objective.targets.soft else here.loss)
         self.rounding = norms * (self.rate * math.sqrt(residual * sizes.heaviest))
         self.extended: Extended | None = here.extended
         self.slope, self.point = here.gradient, here.theta
@@ -184,7 +185,7 @@ class Certificate:
         self.total, n_rows = total, self.objective.rows.layout.n_rows
         self.slope, errors = map(self.objective.restrict, total.rounded(n_rows))
         self.penalty.add_ridge(self.slope, 1, self.here.theta)
-        self.errors = (errors + EPSILON * np.abs(self.slope)).max(axis=1)
+        self.errors = np.hypot.reduce(errors + EPSILON * np.abs(self.slope), axis=1)
 
     def _gap(
         self,

@@ -107,7 +107,11 @@ class Costs:
         else:
             pairs = GRAM_VALUE * layout.n_cols + DENSE_PAIR * width**2
         row = GRAM_ROW + QR * k * size**2 if kind is Kind.QR else (GRAM_ROW + pairs) * n_grams
-        gram = (PAIR_CALL if coupled and k > 1 else 0.6 * CALL) + ROW / 2 * layout.n_rows + ENTRY * width**2
+        gram = (
+            (PAIR_CALL if coupled and k > 1 else 0.6 * CALL)
+            + ROW / 2 * layout.n_rows
+            + ENTRY * width**2
+        )
         factor = 0.4 * CALL + size**3 * CHOLESKY * (1 + layout.sparse) + ENTRY * size**2
         factor += layout.latency + self.moments * (kind is Kind.FREQUENT)
         wanted = max(ROWS_EACH * max(size, MIN_SIZE), max(SPARE * self.step, 1.6 * CALL) / row)

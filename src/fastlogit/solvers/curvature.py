@@ -38,6 +38,7 @@ MAX_EFFORT = 16  # the most by which slow progress multiplies a working set's sa
 class Curvature:
     """The present model of an objective, which is anything with a `minimise`."""
 
+    kind: Kind
     model: Any = None
 
     def __init__(self, objective: Objective, columns: Columns, plan: Plan) -> None:
@@ -64,6 +65,10 @@ class Curvature:
             self._offer(descent, self.costs.share(self.kind, self.effort))
         elif self.kind is Kind.QR:
             self.effort, self.kind = 1.0, self.plan.kinds[0]
+
+    def linger(self) -> None:
+        """The end is in sight, so this step counts half towards the next kind."""
+        self._patience += 0.5
 
     def last_resort(self, n_steps: int) -> None:
         """Go to the best kind in the plan, on all the rows that its budget allows."""
@@ -147,11 +152,10 @@ class Curvature:
             share = min(share, self.plan.qr_share(self.costs))
         sample = self._sample(descent, share)
         whole = hessians.whole(sample, None, is_root, hessians.float32 and not is_root)
-        if is_root or whole.factor.unexplained > (
-            SOUND_FLOAT32 if whole.float32 else SOUND_FLOAT64
-        ):
-            if not hessians.free or share == 1 or whole.matrix.diagonal().all():
-                return whole
+        least = SOUND_FLOAT32 if whole.float32 else SOUND_FLOAT64
+        sound = is_root or whole.factor.unexplained > least
+        if sound and (not hessians.free or share == 1 or whole.matrix.diagonal().all()):
+            return whole
         if whole.float32:
             hessians.float32 = False
             objective.precision = max(objective.precision, Precision.DOUBLE)

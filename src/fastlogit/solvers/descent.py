@@ -104,6 +104,7 @@ class Minimiser:
         """Little is predicted. If that cannot be proven, ask again when it is less."""
         descent, gain = self.descent, self.descent.gain
         if not (yield from self._prove(0)):
+            self.curvature.linger()
             return None
         proof = self.proof
         if self.separation or (proof.gap <= self.tol and proof.unexplained <= self.polish):

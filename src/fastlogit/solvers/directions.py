@@ -31,7 +31,7 @@ SUSPECT = 1e-3  # the most of its length that an aliased column can leave unexpl
 MAX_PROJECTIONS = 12  # each gains several digits
 EXACT = 1e-26  # what compensated scores can be wrong by
 SETTLED = 30  # rows with this many times the next step's gain as curvature are not running away
-# Changes of score, on rows that should not move, that may be only noise: beside near twins, and else.
+# Changes of score that may be only noise, on rows that should not move: with near twins, and not.
 STRAYS = 1e-4, 1e-9
 
 
@@ -90,7 +90,7 @@ def _relations(
     relations[lines[suspects], np.arange(len(dropped))] = 1
     usable = np.arange(len(order))[:, None] < dropped
     usable[dropped], scale = False, factor.scale[:, None]
-    before = np.inf
+    before = np.full(len(dropped), np.inf)
     for _ in range(MAX_PROJECTIONS):
         products, left, *_ = design.product(relations)
         if not np.any(left < before / 4):

@@ -134,7 +134,7 @@ class Solver:
         return result, None if shape.free else minimiser
 
     def _choose_columns(self, objective: Objective, columns: Columns, shape: Shape) -> None:
-        """Leave out those whose coefficient is known: constant ones, aliased ones and the offset."""
+        """Leave out those with a known coefficient: constant and aliased ones, and the offset."""
         penalty, varies = objective.penalty, columns.varies(self.fit_intercept)
         if shape.kinked:
             varies |= np.ravel((penalty.lower > 0) | (penalty.upper < 0))

@@ -30,7 +30,7 @@ class Hessians:
         self.float32 = float32 and bool(self.scale.min() > 1e-9)
 
     def coordinates(self, chosen: Array | None, float32: bool = False) -> Standardisation:
-        columns = self.objective.in_rows(chosen)
+        columns = self.objective.columns if chosen is None else self.objective.in_rows(chosen)
         if columns is None:
             return Standardisation(None, self.centre, self.scale, float32)
         return Standardisation(columns, self.centre[columns], self.scale[columns], float32)
@@ -40,7 +40,7 @@ class Hessians:
         l2 = self.objective.penalty.on(chosen).l2
         if not self.free:
             return l2
-        columns = self.objective.in_rows(chosen)
+        columns = self.objective.columns if chosen is None else self.objective.in_rows(chosen)
         squares = self.squares if columns is None else self.squares[columns]
         return np.where(l2 > 0, l2, 1e-22 * total * squares[:, None] + TINY)
 

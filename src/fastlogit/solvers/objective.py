@@ -104,8 +104,6 @@ class Objective:
             point[-1] = 0
         return point
 
-    def in_rows(self, chosen: Array | None) -> Array | None:
-        """The rows' own numbers for some of theta's columns, or for all of them if None."""
-        if chosen is None or self.columns is None:
-            return self.columns if chosen is None else chosen
-        return self.columns[chosen]
+    def in_rows(self, chosen: Array) -> Array:
+        """The rows' own numbers for some of theta's columns."""
+        return chosen if self.columns is None else self.columns[chosen]

@@ -213,7 +213,7 @@ def _correct(
     tol: float,
 ) -> Proof:
     """Correct by the model's steps until one of the closings proves `tol`, or none ever will."""
-    here, gap, goal = certificate.here, math.inf, tol * certificate.here.value
+    gap, goal = math.inf, tol * certificate.here.value
     for turn in range(ROUNDS):
         step = model.minimise(certificate.gradient(), certificate.point, ACCURACY)
         if not np.isfinite(step).all():

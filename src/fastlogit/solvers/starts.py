@@ -65,7 +65,7 @@ class Thinning:
                 self._thinned[step] = source.thinned(step // finer, nearby=True)
         for step in steps:
             rows = self._thinned[step]
-            # More than its share of the L2 penalty keeps a column that is rare here from running away.
+            # More than its share of the L2 part keeps a column that is rare here from running away.
             own = Penalty(penalty.l1 / step, penalty.l2 / step**0.5, penalty.lower, penalty.upper)
             plan = self.planner(shape._replace(layout=rows.layout))
             # Its own optimum is about size / 2n from ours. A Newton step goes 95% of the way there.

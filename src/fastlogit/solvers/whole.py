@@ -144,5 +144,6 @@ class Whole:
             return math.inf
         errors = np.append(errors[:-1] + np.abs(self.centre[:, 0]) * errors[-1], errors[-1])
         known = inverse @ (centred(slope, self.centre).ravel()[at] * factor.scale)
-        unknown = np.sqrt(squares) @ (errors[at // face.shape[1]] * factor.scale)
-        return math.sqrt(2) * (blas.dnrm2(known) + float(unknown))
+        unknown = np.zeros(face.shape)
+        unknown[face] = np.sqrt(squares) * (errors[at // face.shape[1]] * factor.scale)
+        return math.sqrt(2) * (blas.dnrm2(known) + float(np.hypot.reduce(unknown, axis=1).sum()))

@@ -24,7 +24,7 @@ def choose_columns(hessians: Hessians, here: Evaluation) -> Array:
     """Those off their kinks, and up to as many again that would gain most by leaving them."""
     steepness, chosen = hessians.objective.penalty.violations(here.theta, here.gradient, SLACK)
     wanting = np.flatnonzero((steepness > 0) & ~chosen)
-    room = max(MIN_ROOM, np.count_nonzero(chosen))
+    room = max(MIN_ROOM, int(np.count_nonzero(chosen)))
     if len(wanting) > room:
         gains = steepness[wanting] * hessians.scale[hessians.objective.in_rows(wanting)]
         wanting = wanting[np.argpartition(gains, -room)[-room:]]
@@ -48,12 +48,12 @@ class ByColumn:
         value: float,
     ) -> None:
         objective, self.effort, self.goal = hessians.objective, effort, (tol, value)
-        columns = chosen if objective.columns is None else objective.columns[chosen]
-        *parts, weights = stacked(hessian.columns(columns))
+        columns = objective.in_rows(chosen)
+        values, rows, starts, weights = stacked(hessian.columns(columns))
         weights = weights if objective.scores is None else weights[objective.scores]
         self.part, self.penalty = np.concatenate([chosen, [-1]]), objective.penalty.on(chosen)
         self.model = ColumnModel(
-            parts[0], parts[1], parts[2], weights, self.penalty, objective.fit_intercept
+            values, rows, starts, weights, self.penalty, objective.fit_intercept
         )
         self.sizes = np.sqrt(
             hessians.squares[columns] / (hessians.columns.stored[columns] + 1e-300)
@@ -63,10 +63,9 @@ class ByColumn:
         """With an `accuracy`, the model's own minimum; otherwise a rough and damped one."""
         start, centre = theta.take(self.part, 0), self.model.centre
         slope = self.penalty.levelled(centred(gradient.take(self.part, 0), centre), start)
-        limits = (
-            (0, PROOF_SWEEPS) if accuracy else (ROUGH / self.effort**2, int(SWEEPS * self.effort))
-        )
-        found = self.model.minimise(slope, start, *self.goal, *limits, self.sizes)
+        roughness = 0 if accuracy else ROUGH / self.effort**2
+        sweeps = PROOF_SWEEPS if accuracy else int(SWEEPS * self.effort)
+        found = self.model.minimise(slope, start, *self.goal, roughness, sweeps, self.sizes)
         if not accuracy:
             self.penalty.balance(start, found)
         level(uncentre(found, centre)[-1:])
