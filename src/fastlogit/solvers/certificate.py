@@ -57,17 +57,13 @@ class Certificate:
         residual = 2 * (n_rows * sizes.heaviest if objective.targets.soft else here.loss)
         self.rounding = norms * (self.rate * math.sqrt(residual * sizes.heaviest))
         self.extended: Extended | None = here.extended
-        self.slope, self.point = here.gradient, here.theta
+        self.slope = here.gradient
         if self.extended:
             self.blur = self.extended.blur
             self._round(self.extended.gradient)
         else:
-            theta = here.theta
-            lengths = (
-                np.abs(theta)
-                if theta.shape[1] == 1
-                else np.sqrt(np.einsum("jc,jc->j", theta, theta))
-            )
+            theta, binary = here.theta, here.theta.shape[1] == 1
+            lengths = np.abs(theta) if binary else np.sqrt(np.einsum("jc,jc->j", theta, theta))
             terms = dot(lengths, norms) + sizes.offset
             self.errors = self.rounding
             self.blur = sizes.heaviest / 2 * ((n_cols + 2) * EPSILON * terms) ** 2
@@ -76,6 +72,10 @@ class Certificate:
         self.length = self.reach = 0.0  # summed over the corrections: sqrt(step' H step), and reach
         self.least = math.inf  # curvature, on the rows that were corrected
         self.unexplained = 0.0  # what the last gap owes to the corrections and kinks on its block
+
+    @property
+    def point(self) -> Array:
+        return self.here.theta if self.moved is None else self.here.theta - self.moved
 
     def measure_spreads(self, hessian: Hessian) -> None:
         """Leave out the values of rows that have no curvature, which may be huge."""
@@ -99,12 +99,10 @@ class Certificate:
         else:
             product, squares, reaches, least = hessian.product(self.objective.expand(step))
             length = math.sqrt(squares.item())
-            self.slope = self.slope - self.objective.restrict(product)
+            change = self.objective.restrict(product)
+            self.slope = np.subtract(self.slope, change, out=change)
             self.errors = self.errors + 2 * self.rate * length * self.spreads
-        self.moved, self.point = (
-            step if self.moved is None else self.moved + step,
-            self.point - step,
-        )
+        self.moved = step if self.moved is None else self.moved + step
         self.length, self.reach = self.length + length, self.reach + max(reaches)
         self.least = min(least)
 
@@ -123,8 +121,8 @@ class Certificate:
     def gap_by(self, block: Whole, exact: bool = False) -> float:
         """The last correction is on a block's coefficients that are off their kinks."""
         part, penalty, theta = block.part, block.penalty, self.here.theta[block.part]
-        point, k = self.point[part], theta.shape[1]
-        moved = np.zeros_like(point) if self.moved is None else self.moved[part].copy()
+        moved = np.zeros_like(theta) if self.moved is None else self.moved[part].copy()
+        point, k = theta - moved, theta.shape[1]
         face, l1_slopes = penalty.face(point)
         implied = np.zeros((len(point), 1), bool)
         if k > 1:
@@ -150,7 +148,7 @@ class Certificate:
             )
         slope, errors, skipped = self.slope, self._errors(length, exact), face
         if block.chosen is not None:
-            skipped = np.zeros(self.point.shape, bool)
+            skipped = np.zeros(slope.shape, bool)
             skipped[part] = face
         if implied.any():
             l2, slope = np.append(penalty.l2 + 0 * point[:-1, :1], 0), slope.copy()

@@ -109,11 +109,12 @@ class Minimiser:
         proof = self.proof
         if self.separation or (proof.gap <= self.tol and proof.unexplained <= self.polish):
             return Stop.CONVERGED
-        descent.aim = min(descent.aim, gain / 4 / (descent.here.value + 1e-300))
+        miss = 1.5 * proof.gap / self.tol if self.tol < proof.gap < 2.5 * self.tol else 4
+        descent.aim = min(descent.aim, gain / miss / (descent.here.value + 1e-300))
         descent.enough = min(descent.enough, gain / 100)
         if proof.gap > self.tol:
             self.n_failures += 1
-            self.prover.effort *= 4
+            self.prover.effort *= miss
             if self.n_failures == MAX_FAILURES and self.curvature.kind >= Kind.COLUMNS:
                 self.curvature.last_resort(len(descent.values))
                 descent.restart(descent.here)

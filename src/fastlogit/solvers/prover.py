@@ -30,7 +30,7 @@ ACCURACY = 1e-8  # the share of its gain that an iterative correction may leave
 LOOSENESS = 0.9  # a share s of the rows proves about this many times the true gap, over s
 MIN_ROWS, CLASS_ROWS = 2048, 16  # in any correction, and for each class's intercept
 STIFF = 600  # coefficients whose slopes are corrected, where the whole Hessian is out of reach
-STIFF_MARGIN = 1.5  # by which correcting them may raise the terms of the others
+COUPLING = 10  # correcting them raises the terms of the others by about this many times the gain
 
 
 class Proof(NamedTuple):
@@ -47,7 +47,9 @@ def prove_by_intercepts(
     if n_scores == 1 or not objective.fit_intercept:
         gap = certificate.gap_by_intercept()
         if gap <= tol or not objective.fit_intercept:
-            return Proof(gap, 0, tol < gap and certificate.gap_by_intercept(True) <= tol)
+            return Proof(
+                gap, 0, tol < gap and _blurred(gap, certificate.gap_by_intercept(True), tol)
+            )
     gain = float(np.sum(here.gradient[-1] ** 2 / (here.curvature + 1e-300))) / 2
     share = max(MIN_ROWS, CLASS_ROWS * n_scores) / objective.rows.layout.n_rows
     share = effort * max(share, 10 * gain / (tol * here.value + 1e-300))
@@ -101,7 +103,7 @@ class Prover:
             stiff = np.sort(np.argpartition(squares, -size)[-size:])
             costs = self.curvature.costs_of(stiff, here)
             squares[stiff] = 0
-            if (room := goal - STIFF_MARGIN * self.effort * squares.sum()) > 0:
+            if (room := goal - self.effort * (squares.sum() + COUPLING * descent.gain)) > 0:
                 share = self._share(costs, descent.gain / room, self.waited)
                 if share and costs.model(Kind.WHOLE, share) <= budget:
                     return partial(self._by_block, stiff, share)
@@ -228,4 +230,9 @@ def _correct(
             return Proof(gap, unexplained)
         if (turn and gap > before / 2) or getattr(model, "chosen", None) is NONE:
             break
-    return Proof(gap, unexplained, any(closing(True) <= tol for closing in closings))
+    return Proof(gap, unexplained, any(_blurred(gap, closing(True), tol) for closing in closings))
+
+
+def _blurred(gap: float, without_allowance: float, tol: float) -> bool:
+    """While the allowance is well within `tol`, another step costs less than more digits."""
+    return without_allowance <= min(tol, gap - 0.7 * tol)
