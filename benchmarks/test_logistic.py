@@ -17,6 +17,7 @@ import fastlogit
 TARGETS = {
     **{"spambase": 3, "credit": 5, "a9a": 4, "tall": 15, "fashion2": 10},
     **{"news2": 2, "clicks": 2, "news2_l1": 2, "wide": 2, "embeddings": 2},
+    **{"small": 6, "nested_l1": 2, "delicious_l1": 2},
     **{"fashion10": 10, "news20": 4, "classes1000": 3},
     **{"yeast": 10, "fashion10_ovr": 10, "news_tags": 4, "news20_ovr": 4},
 }

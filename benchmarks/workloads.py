@@ -21,6 +21,7 @@ from sklearn.datasets import load_svmlight_file
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LogisticRegression
 from sklearn.multiclass import OneVsRestClassifier
+from sklearn.preprocessing import MultiLabelBinarizer
 
 CACHE = Path(os.environ.get("FASTLOGIT_BENCH_CACHE", Path(__file__).parents[1] / ".benchmarks"))
 Data = tuple[Any, np.ndarray]
@@ -77,6 +78,12 @@ def a9a() -> Data:
     return sparse.csr_matrix((X.data, X.indices, X.indptr), X.shape), (y > 0).astype(int)
 
 
+def delicious() -> Data:
+    X, y = load_svmlight_file(str(data_file("delicious.libsvm.gz")), multilabel=True)
+    X = sparse.csr_matrix((X.data, X.indices, X.indptr), X.shape)
+    return X, MultiLabelBinarizer().fit_transform(y)
+
+
 def fashion() -> Data:
     def read(name: str, header: int) -> np.ndarray:
         packed = data_file(f"fashion_mnist/train-{name}-ubyte.gz").read_bytes()
@@ -117,6 +124,21 @@ def correlated(n_rows: int, n_columns: int, spread: float, n_classes: int = 2) -
     return X, (logits + rng.gumbel(size=logits.shape)).argmax(axis=1)
 
 
+def small(n_rows: int = 500, n_columns: int = 10) -> Data:
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(n_rows, n_columns))
+    return X, coin_flips(X @ rng.normal(size=n_columns), rng)
+
+
+def nested(n_rows: int = 5000, n_towns: int = 2000, n_regions: int = 40) -> Data:
+    """One-hot towns beside their one-hot regions, and two numeric columns."""
+    rng = np.random.default_rng(0)
+    towns, numbers = rng.integers(n_towns, size=n_rows), rng.normal(size=(n_rows, 2))
+    levels = [sparse.eye(size, format="csr")[towns % size] for size in (n_towns, n_regions)]
+    logits = numbers[:, 0] + rng.normal(size=n_towns)[towns]
+    return sparse.csr_matrix(sparse.hstack([*levels, numbers])), coin_flips(logits, rng)
+
+
 def clicks(n_rows: int = 10**6, n_columns: int = 2**20, n_fields: int = 30) -> Data:
     """Hashed one-hot fields with Zipf-distributed values; 23% of rows are positive."""
     rng = np.random.default_rng(0)
@@ -145,6 +167,7 @@ def topic_tags(topics: np.ndarray) -> np.ndarray:
 
 
 SPECS = {
+    "small": Spec(small),
     "spambase": Spec(partial(table, "spambase.csv", 0)),
     "credit": Spec(partial(table, "credit_default.csv.gz", 1)),
     "a9a": Spec(a9a),
@@ -153,6 +176,8 @@ SPECS = {
     "news2": Spec(news, 10.0, relabel=is_technical),
     "clicks": Spec(clicks, 0.1, patience=8),
     "news2_l1": Spec(news, 10.0, l1_ratio=1.0, relabel=is_technical),
+    "nested_l1": Spec(nested, l1_ratio=1.0),
+    "delicious_l1": Spec(delicious, task="ovr", l1_ratio=1.0),
     "wide": Spec(partial(correlated, 2_000, 20_000, 0.02)),
     "embeddings": Spec(partial(correlated, 100_000, 768, 0.1)),
     "fashion10": Spec(fashion, task="multinomial", patience=30),

@@ -6,6 +6,9 @@ from classifier_helpers import draw
 from scipy import sparse
 from solver_helpers import FORMS, as_model, reference_for, solve, solve_proven
 
+from fastlogit import LogisticRegression
+from fastlogit._kernels.penalty import Penalty
+from fastlogit.data.block import Block
 from fastlogit.solvers.costs import FREQUENT, Kind
 from fastlogit.solvers.result import Stop
 
@@ -93,3 +96,20 @@ def test_cholesky_hands_over_to_qr_when_it_loses_its_digits(l1_ratio):
     kinds = Kind.WHOLE, Kind.QR
     assert solve_proven(X, y, l1_ratio=l1_ratio, kinds=kinds).methods[-1] is Kind.QR
     assert solve_proven(*draw(n_rows=1_000), l1_ratio=l1_ratio, kinds=kinds).methods == kinds[:1]
+
+
+def test_rounding_over_many_classes_needs_no_more_digits(monkeypatch):
+    """Each column's allowance is one norm over the classes, and is not counted again for each."""
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(3000, 40))
+    y = (X @ rng.normal(0, 0.3, (40, 300)) + rng.gumbel(size=(3000, 300))).argmax(axis=1)
+    monkeypatch.delattr(Block, "evaluate_extended")
+    assert LogisticRegression(tol=2e-13).fit(X, y).gap_ <= 2e-13
+
+
+def test_an_error_on_a_column_counts_as_a_norm_over_its_classes():
+    rng = np.random.default_rng(0)
+    theta, slope, errors = rng.normal(size=(4, 5)), rng.normal(size=(4, 5)), rng.random(3)
+    worst = slope[:-1] * (1 + errors / np.linalg.norm(slope[:-1], axis=1))[:, None]
+    gap, _ = Penalty(0.0, 2.0).fenchel_gaps(theta, slope, errors)
+    assert gap == pytest.approx(np.sum(worst**2) / 4, rel=1e-14)
