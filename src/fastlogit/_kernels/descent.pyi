@@ -41,6 +41,7 @@ class Descent:
     last_gain: float
     slow: bool
     settled: bool
+    overshot: bool
     n_blocked: int
     age: int
     means: NDArray[Any] | None

@@ -26,7 +26,7 @@ cdef double SLOW = 0.3
 cdef double STRETCH = 8  # the longest such step: longer ones leave too little curvature to factor
 cdef double NARROW = 0.01  # of the predicted gain: what may be left within a bracket
 cdef double SETTLED = 1e-3  # a relative fall of the objective that hardly changes the Hessian
-cdef double BLOCKED = 0.01  # of a step
+cdef double BLOCKED = 0.01, OVERSHOT = 0.25  # of a step
 cdef double FAR = 5e-6  # a relative gain below which no step is wild
 cdef int MAX_TRIALS = 80, MAX_IDLE = 3, MIN_AGE = 6, MAX_BLOCKED = 6
 
@@ -140,6 +140,7 @@ cdef class Descent:
     cdef readonly double gain, last_gain
     cdef readonly bint slow  # the last gain fell little, though the objective has all but settled
     cdef readonly bint settled  # a model is due for its slow steps, not because the point has moved
+    cdef readonly bint overshot  # a Newton step near the optimum was several times too long
     cdef readonly fl_int n_blocked  # steps of late that a bend, unseen by the model, cut short
     cdef readonly fl_int age  # of the model, in steps
     cdef public Evaluation there
@@ -208,6 +209,8 @@ cdef class Descent:
                 yield Need.EVALUATION
                 if not search.goes_on(self.there):
                     break
+            self.overshot = self.newton and search.short.t < OVERSHOT and (
+                search.short.change > -SETTLED * self.here.value)
             if search.best is not None:
                 asked = False
                 self.advance(search.best)

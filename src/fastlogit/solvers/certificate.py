@@ -71,6 +71,7 @@ class Certificate:
         self.moved: Array | None = None  # the sum of the steps, which may be too small for `point`
         self.length = self.reach = 0.0  # summed over the corrections: sqrt(step' H step), and reach
         self.least = math.inf  # curvature, on the rows that were corrected
+        self.last_length = 0.0  # the longest that a last correction has been, since the one before
         self.unexplained = 0.0  # what the last gap owes to the corrections and kinks on its block
 
     @property
@@ -104,7 +105,7 @@ class Certificate:
             self.errors = self.errors + 2 * self.rate * length * self.spreads
         self.moved = step if self.moved is None else self.moved + step
         self.length, self.reach = self.length + length, self.reach + max(reaches)
-        self.least = min(least)
+        self.least, self.last_length = min(least), 0.0
 
     def gap_by_intercept(self, exact: bool = False) -> float:
         """With one intercept or none, all rows can take the last correction unread.
@@ -141,6 +142,7 @@ class Certificate:
         if not length < 1e100:
             self.unexplained = self.length**2 / 2
             return math.inf
+        self.last_length = max(self.last_length, length)
         ridge, kinks = float(np.vdot(penalty.l2 * moved[:-1], moved[:-1])), 0.0
         if not penalty.smooth:  # for those that have changed sides
             kinks = float(

@@ -32,6 +32,7 @@ ROWS_EACH, MIN_ROWS = 6, 1200  # for each coefficient of a working set, and for 
 ROUGH = 1e-4  # a sweep's share of the gain at which a sample's Gram matrix is solved well enough
 LIFT = 1e-9  # the first such curvature, which counts only beside values 1e4 times the usual
 MIN_VALUES = 5e4  # below which drawing a sample costs about as much as it saves
+MISSED = 4  # times the rows, after a step overshoots: the sample may have missed a rare column
 MAX_EFFORT = 16  # the most by which slow progress multiplies a working set's sample and sweeps
 
 
@@ -99,8 +100,8 @@ class Curvature:
         here, n_steps = descent.here, len(descent.values)
         if n_steps - self._since >= self._patience:
             self._take(self._next, n_steps)
-        elif descent.settled:
-            self.effort *= 2
+        else:
+            self.effort *= MISSED if descent.overshot else 2 if descent.settled else 1
         share = self.costs.share(self.kind, self.effort)
         if self.kind >= Kind.WHOLE:
             self.model = self._whole(descent, share)
@@ -169,8 +170,8 @@ class Curvature:
 
     def _renew_proximal(self, descent: Descent) -> None:
         here, n_steps = descent.here, len(descent.values)
-        if descent.slow:
-            self.effort = min(2 * self.effort, MAX_EFFORT)
+        growth = MISSED if descent.overshot else 2 if descent.slow else 1
+        self.effort = min(growth * self.effort, MAX_EFFORT)
         chosen = working_set.choose_columns(self.hessians, here)
         costs, share = self.costs_of(chosen, here), self.proximal_share(here, len(chosen))
         qr_share = self.plan.qr_share(costs)

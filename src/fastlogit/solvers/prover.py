@@ -171,10 +171,12 @@ class Prover:
             )
         return self._corrected(here, share, lambda h: hessians.whole(h, chosen, kind is Kind.QR))
 
-    def _corrected(self, here: Evaluation, share: float, build: Callable[[Hessian], Any]) -> Proof:
+    def _corrected(
+        self, here: Evaluation, share: float, build: Callable[[Hessian], Any], floor: float = 0.0
+    ) -> Proof:
         """By a model of a share of the rows. The last correction is on whatever block serves."""
         certificate = Certificate(self.objective, here, self.sizes)
-        hessian = _sample(certificate, share, self.hessians.columns.metric)
+        hessian = _sample(certificate, share, self.hessians.columns.metric, floor)
         model, free = build(hessian), self.hessians.free
         closings: list[Callable[..., float]] = []
         if isinstance(model, Whole) and not model.float32:
@@ -187,13 +189,18 @@ class Prover:
         elif not closings:
             certificate.measure_spreads(hessian)
             closings.append(lambda exact=False: certificate.gap_to_rounding())
-        return _correct(certificate, hessian, model, closings, self.tol)
+        proof = _correct(certificate, hessian, model, closings, self.tol)
+        # The last correction may have been too long for the faintest rows. Then leave them out.
+        needed = (10 * certificate.last_length) ** 2
+        if proof.gap > self.tol and certificate.extended and not floor and certificate.least < needed:
+            return min(proof, self._corrected(here, share, build, needed), key=lambda p: p.gap)
+        return proof
 
 
-def _sample(certificate: Certificate, share: float, metric: Any) -> Hessian:
+def _sample(certificate: Certificate, share: float, metric: Any, floor: float = 0.0) -> Hessian:
     here, rows = certificate.here, certificate.objective.rows
     position = here.position
-    floor = FLOOR[position.precision] * here.value / rows.layout.n_rows
+    floor = floor or FLOOR[position.precision] * here.value / rows.layout.n_rows
     share = share if share <= MAX_SHARE else 1.0
     hessian = rows.hessian(Sampling(position, share, metric, scaled=False, floor=floor))
     if position.precision is Precision.EXTENDED:
