@@ -87,9 +87,11 @@ def product(matrix: Matrix, weights: Array, direction: Array) -> tuple[LongSum, 
 def misfits(matrix: Matrix, directions: Array, counted: Array, resolution: float) -> Array:
     """See `Rows.misfits`."""
     counts = np.zeros(directions.shape[1], np.int64)
+    constants = np.abs(directions[-1, :, None])  # which the rounding of X has not touched
     for at, rows in slabs(matrix, len(counts)):
         high, low, sizes = compensated.logits(rows, directions)
-        counts += np.count_nonzero((np.abs(high + low) > resolution * sizes) & counted[at], axis=1)
+        slack = resolution * (sizes - constants) + EPSILON * constants
+        counts += np.count_nonzero((np.abs(high + low) > slack) & counted[at], axis=1)
     return counts
 
 

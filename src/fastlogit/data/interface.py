@@ -96,7 +96,7 @@ class Rows(Protocol):
 
     def misfits(self, directions: Array, weight: int, resolution: float) -> Array:
         """For each direction, how many rows of positive weight have a score that is not 0, to a
-        resolution relative to its terms."""
+        resolution relative to its terms in X."""
 
     def margins(
         self, targets: Targets, direction: Array, resolution: float

@@ -60,9 +60,9 @@ class ColumnMoments:
         return _measure(rows, seen.centre, Metric(seen.centre, precision, cap))
 
     def of_weighted(self, weight: int) -> Columns:
-        """On the rows of positive weight, if a column may vary on the dropped rows alone.
+        """On the rows of positive weight, if a column may owe its variance to the dropped rows.
 
-        Its coefficient would be left to rounding, and would then spoil predictions for those rows.
+        Its coefficient could be left to rounding, and would then spoil predictions for those rows.
         """
         if weight not in self._by_weight:
             columns, rows = self.of_all, self.rows
@@ -74,12 +74,12 @@ class ColumnMoments:
         return self._by_weight[weight]
 
     def _varies_when_kept(self, weight: int) -> bool:
-        """Whether a few rows of positive weight already show every column that varies."""
+        """Whether a few rows of positive weight already show a fair part of every variance."""
         few = self.rows.thinned(max(1, self.rows.layout.n_rows // PREVIEW)).with_weight(weight)
         if not few.layout.n_rows:
             return False
         seen = _measure(few, few.first_row()[0])
-        return np.count_nonzero(seen.variance) == np.count_nonzero(self.of_all.variance)
+        return bool(np.all(seen.variance >= 1e-4 * self.of_all.variance))
 
 
 def _stored_throughout(rows: Rows) -> Array:

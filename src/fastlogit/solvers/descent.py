@@ -139,7 +139,8 @@ class Minimiser:
         self.n_strikes = 0 if vanishing or self.proof.gap < gap / 2 else self.n_strikes + 1
         if self.n_strikes > MAX_STRIKES:
             return Stop.UNPROVEN
-        self.curvature.last_resort(len(descent.values))
+        if self.plan.small or objective.precision is Precision.EXTENDED:  # digits cost less
+            self.curvature.last_resort(len(descent.values))
         if objective.precision is Precision.EXTENDED:
             descent.restart(descent.here)
         else:

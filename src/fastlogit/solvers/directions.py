@@ -23,7 +23,7 @@ from fastlogit.solvers.costs import Costs, Kind
 from fastlogit.solvers.curvature import SOUND_FLOAT64, Curvature
 from fastlogit.solvers.hessians import Hessians
 from fastlogit.solvers.objective import Objective
-from fastlogit.solvers.plan import MAX_ENTRIES, Plan
+from fastlogit.solvers.plan import MAX_ENTRIES, Plan, too_wide
 from fastlogit.solvers.result import Separation
 
 RESOLUTION = 2.0**-44  # 256 eps: what a few sums, or printing to 15 digits, do to a float64
@@ -42,9 +42,11 @@ def find_aliased(hessians: Hessians, free: Array, plan: Plan) -> Array:
     """
     objective, found = hessians.objective, free[:0]
     rows, weight = objective.rows, objective.targets.weight
+    if len(free) ** 2 > MAX_ENTRIES or too_wide(len(free), rows.layout):
+        return found
     costs, resolution = Costs(rows.layout, len(free), 1), max(rows.layout.resolution, RESOLUTION)
     attempts = [(costs.share(Kind.WHOLE), False), (1.0, False), (plan.qr_share(costs), True)]
-    for share, is_root in dict.fromkeys(attempts) if len(free) ** 2 <= MAX_ENTRIES else ():
+    for share, is_root in dict.fromkeys(attempts):
         if share:
             design = rows.design(weight, share, hessians.columns.metric)
             suspects, guesses = _relations(hessians, design, free, is_root, resolution)

@@ -11,6 +11,7 @@ from fastlogit.solvers.costs import CALL, FREQUENT, ROWS_EACH, Costs, Kind
 
 # The budget, which docs/methods.md states.
 MAX_ENTRIES = 2**25  # over all of a model's dense blocks: 256 MB
+MAX_WIDE = 500  # free columns, if there are fewer rows: then nearly all are aliased, or separate
 MAX_QR = 2e7  # microseconds for one factorisation: 2e11 times rows times coefficients squared
 
 SMALL = 1e7  # rows * coefficients^2 up to which polishing to rounding takes under a millisecond
@@ -77,9 +78,15 @@ def make_plan(shape: Shape) -> Plan:
     )
 
 
+def too_wide(n_free: int, layout: Layout) -> bool:
+    return n_free > max(MAX_WIDE, layout.n_rows)
+
+
 def _preconditioners(shape: Shape, costs: Costs) -> tuple[Kind, ...]:
     """Those that fit in memory, from the best that costs no more than a few passes."""
     layout, d, k = shape[:3]
+    if shape.free and shape.plain and too_wide(d, layout):
+        return (Kind.DIAGONAL,)
     entries = {Kind.DIAGONAL: 0, Kind.WHOLE: (k * d) ** 2, Kind.QR: (k * d) ** 2}
     if k > 1:
         entries |= {Kind.SHARED: d**2, Kind.BLOCKS: k * d**2}

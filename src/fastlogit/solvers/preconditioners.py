@@ -108,6 +108,9 @@ def _block(
     if hessians.float32 and np.count_nonzero(diagonal + ridge < 1e-4 * squares):  # it has cancelled
         hessians.float32 = False
         return _block(hessians, sampling, chosen, n_scores)
+    if sampling.share < 1 and not squares.all():  # it has missed all of some columns' rows
+        variance = hessians.columns.variance[hessians.varying][... if chosen is None else chosen]
+        diagonal = np.where(squares > 0, diagonal, gram[-1, -1] * variance)
     np.fill_diagonal(scatter, diagonal + ridge)
     return means[:, 0], diagonal, Factor(scatter, hessians.float32)
 
