@@ -14,11 +14,11 @@ from fastlogit.data.interface import Hessian
 from fastlogit.data.requests import Position, Precision, Sampling
 from fastlogit.solvers import conjugate, working_set
 from fastlogit.solvers.columns import Columns
-from fastlogit.solvers.costs import MAX_SHARE, Costs, Kind
-from fastlogit.solvers.hessians import Hessians
+from fastlogit.solvers.costs import MAX_SHARE, MIN_SIZE, Costs, Kind
+from fastlogit.solvers.hessians import NONE, Hessians
 from fastlogit.solvers.objective import Objective
 from fastlogit.solvers.plan import Plan
-from fastlogit.solvers.preconditioners import by_score, temper_classes
+from fastlogit.solvers.preconditioners import Split, by_score, temper_classes
 from fastlogit.solvers.whole import Whole
 
 # The share of a column's curvature that the others must leave unexplained, for a Cholesky factor
@@ -48,6 +48,7 @@ class Curvature:
         self.hessians = Hessians(objective, columns, float32)
         self.effort = 1.0  # multiplies the rows in a sample
         self.used: list[Kind] = []
+        self._apart = NONE  # columns that have a whole Hessian of their own
         self._take(plan.kinds[0], 0)
 
     def renew(self, descent: Descent) -> None:
@@ -71,6 +72,15 @@ class Curvature:
         """The end is in sight, so this step counts half towards the next kind."""
         self._patience += 0.5
 
+    def set_apart(self) -> bool:
+        """Follow the huge columns' curvature step by step, as rows that hold fill values lose
+        theirs by many orders of magnitude. Returns whether that changes the model."""
+        rough = self.kind < Kind.CLASS_SAMPLED and self.costs.k <= MIN_SIZE
+        if not rough or len(self._apart):
+            return False
+        self._apart = self.hessians.huge_columns()
+        return len(self._apart) > 0
+
     def last_resort(self, n_steps: int) -> None:
         """Go to the best kind in the plan, on all the rows that its budget allows."""
         self.effort = math.inf if self.objective.penalty.smooth else MAX_EFFORT
@@ -80,6 +90,7 @@ class Curvature:
 
     def _take(self, kind: Kind, n_steps: int) -> None:
         self.kind, self._since = kind, n_steps
+        self.running_away = False  # perhaps: then all rows are given a little curvature
         self.objective.detail = self.costs.detail(kind)
         self._patience = math.inf  # the steps after which the next kind is due
         self._next = next((later for later in self.plan.kinds if later > kind), kind)
@@ -98,6 +109,8 @@ class Curvature:
 
     def _renew_smooth(self, descent: Descent) -> None:
         here, n_steps = descent.here, len(descent.values)
+        if descent.n_blocked or n_steps >= NEWTON_STEPS:
+            self.set_apart()
         if n_steps - self._since >= self._patience:
             self._take(self._next, n_steps)
         else:
@@ -112,6 +125,10 @@ class Curvature:
             self.model = by_score(self.hessians, self.kind, here, position, share, rough)
             if self.kind is Kind.CLASS_SAMPLED:
                 self.model = conjugate.class_sampled(self.hessians, position, self.model)
+            elif len(self._apart):
+                whole = self.hessians.whole(self._sample(descent, 1.0), self._apart)
+                self.model.inverse[whole.part] = 0
+                self.model = Split(whole, self.model)
         descent.temper = None
         if self.kind < Kind.WHOLE and here.theta.shape[1] > 1:
             columns, varying = self.hessians.columns, self.hessians.varying
@@ -126,6 +143,8 @@ class Curvature:
         lifetime = min(self._patience - age, 1e9)
         if kind is Kind.CLASS_SAMPLED:  # a few past steps mend the errors of its sample
             lifetime, memory = 1, min(3, age)
+        elif isinstance(self.model, Split):
+            lifetime = 1
         price *= PRICES.get(kind, 1)
         descent.use(
             self.model,
@@ -141,10 +160,9 @@ class Curvature:
         did not see: time after time, if those have huge values. As in Levenberg and Marquardt's
         method, every row is then given some, and more while that goes on."""
         lift = LIFT * 100.0 ** (descent.n_blocked - 2) if descent.n_blocked > 1 else 0.0
-        metric = self.hessians.columns.metric
-        return self.objective.rows.hessian(
-            Sampling(descent.here.position, share, metric, lift=lift)
-        )
+        lift, metric = max(lift, LIFT * self.running_away), self.hessians.columns.metric
+        sampling = Sampling(descent.here.position, share, metric, lift=lift)
+        return self.objective.rows.hessian(sampling)
 
     def _whole(self, descent: Descent, share: float) -> Whole:
         """If its factor has lost its digits, it is made again with more of them."""
@@ -157,11 +175,14 @@ class Curvature:
         sound = is_root or whole.factor.unexplained > least
         if sound and (not hessians.free or share == 1 or whole.matrix.diagonal().all()):
             return whole
+        dear = self.costs.model(Kind.WHOLE) > MAX_STEPS * self.costs.step
         if whole.float32:
             hessians.float32 = False
             objective.precision = max(objective.precision, Precision.DOUBLE)
         elif hessians.free and share < 1 and not is_root:  # it may have missed a rare column's rows
             self.effort, share = math.inf, 1.0
+        elif hessians.free and dear and not (is_root or self.running_away):
+            self.running_away = True  # separation is the usual cause, and QR is no cure for that
         elif not is_root and self.plan.qr_share(self.costs):
             self._take(Kind.QR, len(descent.values))
         else:

@@ -10,12 +10,13 @@ from fastlogit.data.requests import Array, Precision
 from fastlogit.solvers.certificate import Sizes
 from fastlogit.solvers.columns import Columns
 from fastlogit.solvers.costs import Kind
-from fastlogit.solvers.curvature import Curvature
+from fastlogit.solvers.curvature import MAX_STEPS, Curvature
 from fastlogit.solvers.directions import find_separation
 from fastlogit.solvers.hessians import NONE
 from fastlogit.solvers.objective import Objective
 from fastlogit.solvers.passes import Steps
 from fastlogit.solvers.plan import Plan
+from fastlogit.solvers.preconditioners import Split
 from fastlogit.solvers.prover import Proof, Prover
 from fastlogit.solvers.result import Result, Separation, Stop
 from fastlogit.solvers.whole import Whole
@@ -72,7 +73,7 @@ class Minimiser:
         self.proof, self.proven_at = Proof(math.inf), here.theta
         self.separation: Separation | None = None
         self.n_failures = self.n_strikes = 0
-        self.last_stall = math.inf, NONE
+        self.stalled_gap, self.stalled_curvature = math.inf, NONE
         descent.aim = min(self.tol / 2, POLISHED if self.plan.small else 1)
         if curvature.hessians.free:
             share = self.plan.costs.share(Kind.WHOLE)
@@ -84,13 +85,16 @@ class Minimiser:
             if need == Need.EVALUATION:
                 descent.there = yield from objective.evaluate(descent.trial)
             elif need == Need.MODEL:
+                if curvature.running_away and (found := find_separation(curvature, descent)):
+                    self.separation = found
+                    break
                 curvature.renew(descent)
             elif stop := (yield from (self._judge() if need == Need.PROOF else self._help())):
                 break
             if len(descent.values) > n_reported:
                 n_reported += 1
                 report()
-        if stop is None:
+        if stop is None and not self.separation:
             if self.proven_at is not descent.here.theta or self.proof.gap == math.inf:
                 yield from self._prove(len(descent.values))
             stop = Stop.ITERATIONS
@@ -118,6 +122,8 @@ class Minimiser:
             if self.n_failures == MAX_FAILURES and self.curvature.kind >= Kind.COLUMNS:
                 self.curvature.last_resort(len(descent.values))
                 descent.restart(descent.here)
+            elif self.curvature.set_apart():
+                descent.restart(descent.here)
         return None
 
     def _help(self) -> Steps[Stop | None]:
@@ -126,26 +132,34 @@ class Minimiser:
         if descent.here.position.precision is Precision.SINGLE:
             yield from self._raise_precision(Precision.DOUBLE, False)
             return None
-        yield from self._prove(math.inf)
-        if self.separation or self.proof.gap <= self.tol:
-            return Stop.CONVERGED
-        # A row with a huge value loses its curvature by a factor of e a step, long after it has
-        # ceased to show in the objective. That counts as progress, as does a better proof.
-        model, (gap, curvatures) = self.curvature.model, self.last_stall
-        self.last_stall = self.proof.gap, model.diagonal() if isinstance(model, Whole) else NONE
-        vanishing = curvatures.shape == self.last_stall[1].shape and np.any(
-            self.last_stall[1] < curvatures / 4
-        )
-        self.n_strikes = 0 if vanishing or self.proof.gap < gap / 2 else self.n_strikes + 1
+        if self.curvature.set_apart():
+            descent.restart(descent.here)
+            return None
+        # On a large problem, the best proof and the best model are dear, so they come last.
+        vanishing, small = self._curvature_vanishes(), self.plan.small
+        last = small or (objective.precision is Precision.EXTENDED and not vanishing)
+        for credit in (math.inf,) if small else (MAX_STEPS, math.inf)[: 1 + last]:
+            if (yield from self._prove(credit)) and (self.separation or self.proof.gap <= self.tol):
+                return Stop.CONVERGED
+        nearer, self.stalled_gap = self.proof.gap < self.stalled_gap / 2, self.proof.gap
+        self.n_strikes = 0 if vanishing or nearer else self.n_strikes + 1
         if self.n_strikes > MAX_STRIKES:
             return Stop.UNPROVEN
-        if self.plan.small or objective.precision is Precision.EXTENDED:  # digits cost less
+        if last:
             self.curvature.last_resort(len(descent.values))
         if objective.precision is Precision.EXTENDED:
             descent.restart(descent.here)
         else:
             yield from self._raise_precision(Precision.EXTENDED, False)
         return None
+
+    def _curvature_vanishes(self) -> bool:
+        """Since the last stall. A row with a huge value loses its curvature by a factor of e a
+        step, long after it has ceased to show in the objective, and that is progress."""
+        model, before = self.curvature.model, self.stalled_curvature
+        model = model.whole if isinstance(model, Split) else model
+        self.stalled_curvature = now = model.diagonal() if isinstance(model, Whole) else NONE
+        return now.shape == before.shape and bool(np.any(now < before / 4))
 
     def _prove(self, credit: float) -> Steps[bool]:
         """Look for a proof of the present point, unless it would cost too much yet."""
@@ -168,5 +182,5 @@ class Minimiser:
         here = yield from self.objective.evaluate(self.descent.here.theta)
         self.descent.restart(here, keep_model)
         if precision is Precision.EXTENDED:
-            hessians = self.curvature.hessians
+            hessians, self.prover.effort = self.curvature.hessians, min(self.prover.effort, 4)
             self.descent.means = hessians.centre[hessians.varying, None]

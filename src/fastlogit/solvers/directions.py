@@ -31,6 +31,7 @@ SUSPECT = 1e-3  # the most of its length that an aliased column can leave unexpl
 MAX_PROJECTIONS = 12  # each gains several digits
 EXACT = 1e-26  # what compensated scores can be wrong by
 SETTLED = 30  # rows with this many times the next step's gain as curvature are not running away
+CURVED = 1e-3  # nor are those with this much, however far the optimum is
 # Changes of score that may be only noise, on rows that should not move: with near twins, and not.
 STRAYS = 1e-4, 1e-9
 
@@ -121,7 +122,7 @@ def find_separation(curvature: Curvature, descent: Descent) -> Separation | None
     moving = penalty.face(here.theta)[0][:-1].any(axis=1, keepdims=True) & penalty.free
     if not moving.any():
         return None
-    floor = SETTLED * max(descent.gain, 1e-12 * here.value / rows.layout.n_rows)
+    floor = min(SETTLED * max(descent.gain, 1e-12 * here.value / rows.layout.n_rows), CURVED)
     settled = rows.hessian(Sampling(position, floor=floor))
     total, stored, first, second = settled.moments(np.zeros(rows.layout.n_cols))
     means, scatter = describe(total + 1e-300, np.zeros(len(first)), stored, first, second)[:2]

@@ -13,6 +13,7 @@ from fastlogit.solvers.objective import Objective
 from fastlogit.solvers.whole import Whole
 
 OFF_CENTRE = 0.999  # of a column's squares: if the centre makes up so much, it costs three digits
+HUGE, N_HUGE = 1e3, 16  # the root mean square of a huge column, and how many are looked for
 NONE = np.empty(0, np.int64)  # no columns: the intercepts alone
 
 
@@ -34,6 +35,12 @@ class Hessians:
         if columns is None:
             return Standardisation(None, self.centre, self.scale, float32)
         return Standardisation(columns, self.centre[columns], self.scale[columns], float32)
+
+    def huge_columns(self) -> Array:
+        """Those of theta that may hold fill values or timestamps."""
+        squares = self.squares[self.varying]
+        huge = np.flatnonzero(squares > HUGE**2)
+        return np.sort(huge[np.argsort(squares[huge])[-N_HUGE:]])
 
     def ridge(self, total: float, chosen: Array | None = None) -> Any:
         """The penalty's curvature; or a floor, for a free column that some rows may not show."""

@@ -14,6 +14,7 @@ from fastlogit._kernels.descent import Evaluation
 from fastlogit.data.requests import Array, Detail, Position, Sampling
 from fastlogit.solvers.costs import FREQUENT, Kind
 from fastlogit.solvers.hessians import Hessians
+from fastlogit.solvers.whole import Whole
 
 EVEN = 8  # the factor within which the curvatures of wide dense columns are taken to be equal
 
@@ -40,6 +41,20 @@ class ByScore(NamedTuple):
             root = np.sqrt(self.inverse[self.block])
             step[self.block] = root * self.factors[0].solve_unit(root * block)
         return level(uncentre(step, self.means))
+
+
+class Split(NamedTuple):
+    """The whole Hessian on a few columns and the intercepts, beside a rough model of the rest."""
+
+    whole: Whole
+    rest: ByScore
+
+    @property
+    def means(self) -> Array:
+        return self.rest.means
+
+    def minimise(self, gradient: Array, theta: Array, accuracy: float | None = None) -> Array:
+        return self.whole.minimise(gradient, theta) + self.rest.minimise(gradient, theta)
 
 
 def by_score(

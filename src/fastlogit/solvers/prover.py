@@ -30,7 +30,6 @@ ACCURACY = 1e-8  # the share of its gain that an iterative correction may leave
 LOOSENESS = 0.9  # a share s of the rows proves about this many times the true gap, over s
 MIN_ROWS, CLASS_ROWS = 2048, 16  # in any correction, and for each class's intercept
 STIFF = 600  # coefficients whose slopes are corrected, where the whole Hessian is out of reach
-HUGE, N_HUGE = 1e5, 16  # the size of a column such as a timestamp, and how many are looked for
 COUPLING = 10  # correcting them raises the terms of the others by about this many times the gain
 
 
@@ -190,7 +189,9 @@ class Prover:
         elif not closings:
             certificate.measure_spreads(hessian)
             closings.append(lambda exact=False: certificate.gap_to_rounding())
-        if certificate.extended and not free and len(huge := _huge_columns(certificate)):
+        # Huge columns magnify a last correction that leaves them out, and ties among the others
+        # can rule out one on all columns.
+        if certificate.extended and not free and len(huge := self.hessians.huge_columns()):
             is_root = self.plan.qr_share(self.curvature.costs_of(huge, here)) >= share
             block = cache(partial(self.hessians.whole, hessian, huge, is_root))
             closings.append(lambda exact=False: certificate.gap_by(block(), exact))
@@ -211,14 +212,6 @@ def _sample(certificate: Certificate, share: float, metric: Any, floor: float = 
     if position.precision is Precision.EXTENDED:
         certificate.measure_spreads(hessian)
     return hessian
-
-
-def _huge_columns(certificate: Certificate) -> Array:
-    """They magnify any last correction that leaves them out. Ties among the others may rule out
-    one on all columns."""
-    spreads = certificate.spreads
-    largest = np.sort(np.argsort(spreads[:-1])[-N_HUGE:])
-    return largest[spreads[largest] > HUGE * spreads[-1]]
 
 
 def _intercepts(objective: Objective, hessian: Hessian) -> Whole:
