@@ -11,7 +11,7 @@ from fastlogit.data.problems import Data, Problem, build_problems
 from fastlogit.data.reading import locating_bad_values, read_data
 from fastlogit.data.requests import Array, Detail, Position
 from fastlogit.estimators.parameters import unit_penalty
-from fastlogit.inference.report import Summary
+from fastlogit.inference.report import Summary, listing
 from fastlogit.inference.wald import Fit, Information
 from fastlogit.solvers.columns import ColumnMoments
 from fastlogit.solvers.exact import Solver
@@ -65,7 +65,7 @@ def summarise(model: Any, X: Any, y: Any, sample_weight: Any) -> Summary:
                 raise information.separation_error(result.separation, names, where)
         information.check_collinearity(names, at_zero=False)
         fits.append(information.fit(losses[i], passes[i][1], problem.unit))
-        _check_optimum(model, fits[-1])
+        _check_optimum(model, fits[-1], names)
 
     coef, std_err = np.vstack([f.coef for f in fits]), np.vstack([f.std_err for f in fits])
     deviance = np.array([2 * fit.loss for fit in fits])
@@ -135,9 +135,14 @@ def _check_same_data(model: Any, problems: list[Problem], loss: float) -> None:
         raise ValueError(OTHER_DATA.format(reason))
 
 
-def _check_optimum(model: Any, fit: Fit) -> None:
+def _check_optimum(model: Any, fit: Fit, names: list[str]) -> None:
     if fit.gain <= 4 * max(model.tol, 1e-6) * fit.loss:
         return
+    if len(aliased := np.flatnonzero(~fit.coef[:, -len(names) :].any(axis=0))):
+        raise ValueError(
+            f"Columns {listing([names[j] for j in aliased])} are aliased: to the rounding of X's "
+            "dtype, each is constant or a combination of the others. Centre them, or use float64."
+        )
     reason = f"the loss is {fit.gain / fit.loss:.2g} of itself above its minimum"
     if getattr(model, "converged_", True):
         raise ValueError(OTHER_DATA.format(reason))

@@ -122,13 +122,16 @@ class Curvature:
         else:
             position, age = self._position(here), n_steps - self._since
             rough = age <= (ROUGH_STEPS if self.kind is Kind.FREQUENT else 0)
+            before = self.model
             self.model = by_score(self.hessians, self.kind, here, position, share, rough)
             if self.kind is Kind.CLASS_SAMPLED:
                 self.model = conjugate.class_sampled(self.hessians, position, self.model)
             elif len(self._apart):
-                whole = self.hessians.whole(self._sample(descent, 1.0), self._apart)
+                whole = self.block_on(self._apart, self._sample(descent, 1.0), here)
                 self.model.inverse[whole.part] = 0
                 self.model = Split(whole, self.model)
+                if not (isinstance(before, Split) and self.model.resembles(before)):
+                    descent.forget()
         descent.temper = None
         if self.kind < Kind.WHOLE and here.theta.shape[1] > 1:
             columns, varying = self.hessians.columns, self.hessians.varying
@@ -212,6 +215,11 @@ class Curvature:
             self.model = self.hessians.whole(sample, chosen, self.kind is Kind.QR)
             self.model.roughness = ROUGH / self.effort**3 if share < 1 else 1e-8
         descent.use(self.model, 0, 1, 0, True, True)
+
+    def block_on(self, huge: Any, hessian: Hessian, here: Evaluation) -> Whole:
+        """The whole Hessian on a few columns: by QR, once it has come to compensated passes."""
+        cheap = self.costs_of(huge, here).model(Kind.QR, 1.0) <= MAX_STEPS * self.costs.step
+        return self.hessians.whole(hessian, huge, cheap and here.extended is not None)
 
     def costs_of(self, chosen: Any, here: Evaluation) -> Costs:
         return Costs(self.objective.rows.layout, max(1, len(chosen)), here.theta.shape[1])

@@ -56,6 +56,11 @@ class Split(NamedTuple):
     def minimise(self, gradient: Array, theta: Array, accuracy: float | None = None) -> Array:
         return self.whole.minimise(gradient, theta) + self.rest.minimise(gradient, theta)
 
+    def resembles(self, other: "Split") -> bool:
+        """Whether the block's curvatures are within a factor of 4 of the other's."""
+        own, others = self.whole.diagonal(), other.whole.diagonal()
+        return bool(np.all((own <= 4 * others) & (others <= 4 * own)))
+
 
 def by_score(
     hessians: Hessians, kind: Kind, here: Evaluation, position: Position, share: float, rough: bool

@@ -192,13 +192,17 @@ class Prover:
         # Huge columns magnify a last correction that leaves them out, and ties among the others
         # can rule out one on all columns.
         if certificate.extended and not free and len(huge := self.hessians.huge_columns()):
-            is_root = self.plan.qr_share(self.curvature.costs_of(huge, here)) >= share
-            block = cache(partial(self.hessians.whole, hessian, huge, is_root))
+            block = cache(partial(self.curvature.block_on, huge, hessian, here))
             closings.append(lambda exact=False: certificate.gap_by(block(), exact))
         proof = _correct(certificate, hessian, model, closings, self.tol)
         # The last correction may have been too long for the faintest rows. Then leave them out.
         needed = (10 * certificate.last_length) ** 2
-        if proof.gap > self.tol and certificate.extended and not floor and certificate.least < needed:
+        if (
+            proof.gap > self.tol
+            and certificate.extended
+            and not floor
+            and certificate.least < needed
+        ):
             return min(proof, self._corrected(here, share, build, needed), key=lambda p: p.gap)
         return proof
 
