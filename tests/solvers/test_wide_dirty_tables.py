@@ -35,8 +35,8 @@ def test_rare_levels_of_one_class_under_a_weak_penalty(C, l1_ratio):
 
 def test_a_dense_block_on_columns_that_its_sample_misses():
     rng = np.random.default_rng(0)
-    levels = rng.integers(2000, size=70_000)
-    X, y = sparse.eye_array(2000, format="csr")[levels], rng.integers(2, size=70_000)
+    levels = rng.integers(3000, size=100_000)
+    X, y = sparse.eye_array(3000, format="csr")[levels], rng.integers(2, size=100_000)
     result = solve(X, y, C=1e12, tol=1e-4, kinds=(Kind.FREQUENT,))
     assert result.stop is Stop.CONVERGED
     shares = np.bincount(levels, y) / np.bincount(levels)

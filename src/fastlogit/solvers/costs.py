@@ -24,7 +24,7 @@ ROWS_EACH = 8  # for each coefficient: a sample's Hessian is then within about a
 MIN_SIZE = 32  # coefficients that a sample is drawn for, however few there are
 SPARE = 0.3  # of a step: what more rows than are needed may cost
 MAX_SHARE = 0.6  # of the rows: a larger sample saves nothing over all of them
-FREQUENT = 600  # columns in the dense block of wide sparse rows
+FREQUENT = 1000  # columns in the dense block of wide sparse rows
 
 
 class Kind(IntEnum):

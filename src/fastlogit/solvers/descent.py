@@ -86,7 +86,7 @@ class Minimiser:
                 descent.there = yield from objective.evaluate(descent.trial)
             elif need == Need.MODEL:
                 if curvature.running_away and (found := find_separation(curvature, descent)):
-                    self.separation = found
+                    self.separation, stop = found, Stop.SEPARATION
                     break
                 curvature.renew(descent)
             elif stop := (yield from (self._judge() if need == Need.PROOF else self._help())):
@@ -94,7 +94,7 @@ class Minimiser:
             if len(descent.values) > n_reported:
                 n_reported += 1
                 report()
-        if stop is None and not self.separation:
+        if stop is None:
             if self.proven_at is not descent.here.theta or self.proof.gap == math.inf:
                 yield from self._prove(len(descent.values))
             stop = Stop.ITERATIONS

@@ -96,7 +96,7 @@ def _preconditioners(shape: Shape, costs: Costs) -> tuple[Kind, ...]:
         if rival * costs.product < costs.step:
             entries[Kind.CLASS_SAMPLED] = d**2
             del entries[Kind.BLOCKS]
-    if layout.sparse and d > 2 * FREQUENT and layout.n_rows > 100 * FREQUENT:
+    if layout.sparse and d > 2 * FREQUENT and layout.n_rows > 60 * FREQUENT:
         entries[Kind.FREQUENT] = k * FREQUENT**2
     kinds = sorted(kind for kind in entries if entries[kind] <= MAX_ENTRIES)
     budget = FIRST_MODEL * costs.step + 10 * CALL
