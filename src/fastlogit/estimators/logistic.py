@@ -31,8 +31,8 @@ WARNINGS = {
     ),
     Stop.UNPROVEN: (
         "the best point that it found is unproven: no step gains any more, and rounding or the "
-        "size of the problem leaves a bound of only gap_={gap:.2g}. Raise tol, or drop or centre "
-        "columns that are nearly collinear."
+        "size of the problem leaves a bound of only gap_={gap:.2g}. Raise tol, replace huge fill "
+        "values, or drop or centre columns that are nearly collinear."
     ),
 }
 
