@@ -5,6 +5,7 @@ Coordinate descent finds which coefficients sit at kinks. A direct solve on the 
 import numpy as np
 
 from cpython.exc cimport PyErr_CheckSignals
+from libc.math cimport isfinite
 from libc.stdint cimport int64_t
 
 from fastlogit._kernels.cholesky cimport Factor
@@ -83,6 +84,8 @@ cdef class ActiveSet:
             move, share, first = factor.solve(pull.base), 1, -1
             for i in range(face.shape[0]):
                 j = face[i]
+                if not isfinite(move[i]):  # the face is singular, so it is left to the sweeps
+                    return total.base
                 piece = piece_towards(self.term(j), self.x[j], 0)
                 end = clipped(self.x[j] + move[i], piece.lower, piece.upper)
                 if end != self.x[j] + move[i] and (end - self.x[j]) / move[i] < share:
